@@ -1,0 +1,1 @@
+//! An in-process event bus that accounts for every event.
