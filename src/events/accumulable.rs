@@ -1,0 +1,79 @@
+//! Accumulators, as events report them.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::object::spark_objects;
+
+spark_objects! {
+    /// The state of one accumulator.
+    pub struct Accumulable {
+        /// The accumulator's id.
+        "ID" => id: i64,
+        /// Its name. Spark's own start with `internal.metrics.`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "Name" => name: Option<String> = None,
+        /// One task's share: a number for Spark's own, else a string.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "Update" => update: Option<Value> = None,
+        /// The total so far, in the same form.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "Value" => value: Option<Value> = None,
+        /// Whether it is hidden from users.
+        "Internal" => internal: bool = false,
+        /// Whether failed attempts add to it.
+        "Count Failed Values" => count_failed_values: bool = false,
+        /// `sql` for the metrics of a query plan.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "Metadata" => metadata: Option<String> = None,
+    }
+}
+
+/// A task's accumulator updates.
+///
+/// They are most of a log and few listeners want them, so they stay JSON until [`Self::parse`].
+/// Build one with `collect`.
+#[derive(Clone, Debug, Default)]
+pub struct Accumulables(Option<Box<RawValue>>);
+
+impl Accumulables {
+    /// The updates, or an error if the log holds something else in their place.
+    pub fn parse(&self) -> serde_json::Result<Vec<Accumulable>> {
+        serde_json::from_str(self.json())
+    }
+
+    fn json(&self) -> &str {
+        self.0.as_deref().map_or("[]", RawValue::get)
+    }
+}
+
+impl FromIterator<Accumulable> for Accumulables {
+    fn from_iter<I: IntoIterator<Item = Accumulable>>(updates: I) -> Self {
+        let updates = Vec::from_iter(updates);
+        let json = || serde_json::value::to_raw_value(&updates).expect("every key is a string");
+        Self((!updates.is_empty()).then(json))
+    }
+}
+
+impl PartialEq for Accumulables {
+    fn eq(&self, other: &Self) -> bool {
+        self.json() == other.json()
+    }
+}
+
+impl Serialize for Accumulables {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        match &self.0 {
+            Some(json) => json.serialize(output),
+            None => [(); 0].serialize(output),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Accumulables {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let json = <&RawValue>::deserialize(input)?;
+        Ok(Self((json.get() != "[]").then(|| json.to_owned())))
+    }
+}

@@ -1,0 +1,202 @@
+//! What tasks and executors measure.
+
+use std::fmt;
+
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::UpdatedBlock;
+use super::object::{Key, empty, spark_objects};
+
+spark_objects! {
+    /// What one attempt of a task did.
+    pub struct TaskMetrics {
+        /// Milliseconds spent unpacking the task.
+        "Executor Deserialize Time" => executor_deserialize_time: i64 = 0,
+        /// Nanoseconds of CPU spent unpacking it.
+        "Executor Deserialize CPU Time" => executor_deserialize_cpu_time: i64 = 0,
+        /// Milliseconds spent running it.
+        "Executor Run Time" => executor_run_time: i64 = 0,
+        /// Nanoseconds of CPU spent running it.
+        "Executor CPU Time" => executor_cpu_time: i64 = 0,
+        /// The most bytes held for shuffles, joins and sorts.
+        "Peak Execution Memory" => peak_execution_memory: i64 = 0,
+        /// The most bytes of execution memory on the heap.
+        "Peak On Heap Execution Memory" => peak_on_heap_execution_memory: i64 = 0,
+        /// The most bytes of execution memory off the heap.
+        "Peak Off Heap Execution Memory" => peak_off_heap_execution_memory: i64 = 0,
+        /// Bytes sent back to the driver.
+        "Result Size" => result_size: i64 = 0,
+        /// Milliseconds of garbage collection while it ran.
+        "JVM GC Time" => jvm_gc_time: i64 = 0,
+        /// Milliseconds spent packing the result.
+        "Result Serialization Time" => result_serialization_time: i64 = 0,
+        /// The size in memory of what it spilled.
+        "Memory Bytes Spilled" => memory_bytes_spilled: i64 = 0,
+        /// The size on disk of what it spilled.
+        "Disk Bytes Spilled" => disk_bytes_spilled: i64 = 0,
+        /// What it read from earlier stages.
+        "Shuffle Read Metrics" => shuffle_read: ShuffleReadMetrics = empty(),
+        /// What it wrote for later stages.
+        "Shuffle Write Metrics" => shuffle_write: ShuffleWriteMetrics = empty(),
+        /// What it read from files or the cache.
+        "Input Metrics" => input: InputMetrics = empty(),
+        /// What it wrote to files.
+        "Output Metrics" => output: OutputMetrics = empty(),
+        /// The blocks that it stored or evicted.
+        "Updated Blocks" => updated_blocks: Vec<UpdatedBlock> = empty(),
+    }
+
+    /// What a task read from earlier stages.
+    pub struct ShuffleReadMetrics {
+        /// Blocks from other executors.
+        "Remote Blocks Fetched" => remote_blocks_fetched: i64 = 0,
+        /// Blocks from its own executor.
+        "Local Blocks Fetched" => local_blocks_fetched: i64 = 0,
+        /// Milliseconds spent waiting for blocks.
+        "Fetch Wait Time" => fetch_wait_time: i64 = 0,
+        /// Bytes from other executors.
+        "Remote Bytes Read" => remote_bytes_read: i64 = 0,
+        /// Those of them that went through the disk.
+        "Remote Bytes Read To Disk" => remote_bytes_read_to_disk: i64 = 0,
+        /// Bytes from its own executor.
+        "Local Bytes Read" => local_bytes_read: i64 = 0,
+        /// Records from anywhere.
+        "Total Records Read" => records_read: i64 = 0,
+        /// Milliseconds that its requests took.
+        "Remote Requests Duration" => remote_requests_duration: i64 = 0,
+        /// What it read from merged blocks.
+        "Push Based Shuffle" => push_based: PushShuffleMetrics = empty(),
+    }
+
+    /// What a task read from the merged blocks of a push-based shuffle.
+    pub struct PushShuffleMetrics {
+        /// Chunks that were corrupt.
+        "Corrupt Merged Block Chunks" => corrupt_chunks: i64 = 0,
+        /// Times that it fell back to the unmerged blocks.
+        "Merged Fetch Fallback Count" => fetch_fallback_count: i64 = 0,
+        /// Blocks from other hosts.
+        "Merged Remote Blocks Fetched" => remote_blocks_fetched: i64 = 0,
+        /// Blocks from its own host.
+        "Merged Local Blocks Fetched" => local_blocks_fetched: i64 = 0,
+        /// Chunks from other hosts.
+        "Merged Remote Chunks Fetched" => remote_chunks_fetched: i64 = 0,
+        /// Chunks from its own host.
+        "Merged Local Chunks Fetched" => local_chunks_fetched: i64 = 0,
+        /// Bytes from other hosts.
+        "Merged Remote Bytes Read" => remote_bytes_read: i64 = 0,
+        /// Bytes from its own host.
+        "Merged Local Bytes Read" => local_bytes_read: i64 = 0,
+        /// Milliseconds that its requests took.
+        "Merged Remote Requests Duration" => remote_requests_duration: i64 = 0,
+    }
+
+    /// What a task wrote for later stages.
+    pub struct ShuffleWriteMetrics {
+        /// Bytes.
+        "Shuffle Bytes Written" => bytes_written: i64 = 0,
+        /// Nanoseconds spent writing.
+        "Shuffle Write Time" => write_time: i64 = 0,
+        /// Records.
+        "Shuffle Records Written" => records_written: i64 = 0,
+    }
+
+    /// What a task read from files or the cache.
+    pub struct InputMetrics {
+        /// Bytes.
+        "Bytes Read" => bytes_read: i64 = 0,
+        /// Records.
+        "Records Read" => records_read: i64 = 0,
+    }
+
+    /// What a task wrote to files.
+    pub struct OutputMetrics {
+        /// Bytes.
+        "Bytes Written" => bytes_written: i64 = 0,
+        /// Records.
+        "Records Written" => records_written: i64 = 0,
+    }
+}
+
+/// An executor's memory use in bytes and its garbage collection, in the order of [`Self::NAMES`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ExecutorMetrics(pub [i64; ExecutorMetrics::NAMES.len()]);
+
+impl ExecutorMetrics {
+    /// Spark's name for each value.
+    pub const NAMES: [&'static str; 23] = [
+        "JVMHeapMemory",
+        "JVMOffHeapMemory",
+        "OnHeapExecutionMemory",
+        "OffHeapExecutionMemory",
+        "OnHeapStorageMemory",
+        "OffHeapStorageMemory",
+        "OnHeapUnifiedMemory",
+        "OffHeapUnifiedMemory",
+        "DirectPoolMemory",
+        "MappedPoolMemory",
+        "ProcessTreeJVMVMemory",
+        "ProcessTreeJVMRSSMemory",
+        "ProcessTreePythonVMemory",
+        "ProcessTreePythonRSSMemory",
+        "ProcessTreeOtherVMemory",
+        "ProcessTreeOtherRSSMemory",
+        "MinorGCCount",
+        "MinorGCTime",
+        "MajorGCCount",
+        "MajorGCTime",
+        "TotalGCTime",
+        "ConcurrentGCCount",
+        "ConcurrentGCTime",
+    ];
+
+    /// The value with one of the [`Self::NAMES`].
+    pub fn get(&self, name: &str) -> Option<i64> {
+        Self::position(name).map(|index| self.0[index])
+    }
+
+    fn position(name: &str) -> Option<usize> {
+        Self::NAMES.iter().position(|known| *known == name)
+    }
+}
+
+impl Serialize for ExecutorMetrics {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        output.collect_map(Self::NAMES.iter().zip(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for ExecutorMetrics {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Values;
+
+        impl<'de> Visitor<'de> for Values {
+            type Value = ExecutorMetrics;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("an ExecutorMetrics object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+                let mut metrics = ExecutorMetrics::default();
+                let mut next = 0;
+                while let Some(Key(key)) = map.next_key()? {
+                    let in_order = ExecutorMetrics::NAMES.get(next) == Some(&&*key);
+                    match in_order
+                        .then_some(next)
+                        .or_else(|| ExecutorMetrics::position(&key))
+                    {
+                        Some(index) => {
+                            metrics.0[index] = map.next_value::<Option<i64>>()?.unwrap_or(0);
+                            next = index + 1;
+                        }
+                        None => _ = map.next_value::<IgnoredAny>()?,
+                    }
+                }
+                Ok(metrics)
+            }
+        }
+
+        input.deserialize_struct("ExecutorMetrics", &Self::NAMES, Values)
+    }
+}

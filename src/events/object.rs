@@ -1,0 +1,138 @@
+//! How a Rust struct maps to one of Spark's JSON objects.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use serde::de::{Deserializer, Visitor};
+use serde::{Deserialize, Serialize};
+
+/// Declares structs as `"JSON key" => field: Type`, in Spark's writing order.
+///
+/// A field with `= value` reads as that value when it is absent or null, as it is in logs of the
+/// Spark versions that came before it. Any other field is required. Unknown keys are skipped.
+macro_rules! spark_objects {
+    ($(
+        $(#[$meta:meta])*
+        pub struct $name:ident {
+            $($(#[$field_meta:meta])* $key:literal => $field:ident: $type:ty $(= $absent:expr)?,)*
+        }
+    )*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
+        pub struct $name {
+            $($(#[$field_meta])* #[serde(rename = $key)] pub $field: $type,)*
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                struct Fields;
+
+                impl<'de> serde::de::Visitor<'de> for Fields {
+                    type Value = $name;
+
+                    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                        f.write_str(concat!("a ", stringify!($name), " object"))
+                    }
+
+                    fn visit_map<A>(self, mut map: A) -> Result<$name, A::Error>
+                    where
+                        A: serde::de::MapAccess<'de>,
+                    {
+                        $(let mut $field: Option<$type> = None;)*
+                        while let Some($crate::events::object::Key(key)) = map.next_key()? {
+                            match &*key {
+                                $($key => $field = map.next_value()?,)*
+                                _ => _ = map.next_value::<serde::de::IgnoredAny>()?,
+                            }
+                        }
+                        Ok($name {$(
+                            $field: match $field {
+                                Some(value) => value,
+                                None => spark_objects!(@absent $key $(, $absent)?),
+                            },
+                        )*})
+                    }
+                }
+
+                input.deserialize_struct(stringify!($name), &[$($key),*], Fields)
+            }
+        }
+    )*};
+    (@absent $key:literal) => { return Err(serde::de::Error::missing_field($key)) };
+    (@absent $key:literal, $absent:expr) => { $absent };
+}
+pub(super) use spark_objects;
+
+/// The value of an absent field that has no special one.
+pub(super) fn empty<T: Default>() -> T {
+    T::default()
+}
+
+/// An object's key, borrowed from the input unless it has escapes.
+pub(super) struct Key<'de>(pub(super) Cow<'de, str>);
+
+impl<'de> Deserialize<'de> for Key<'de> {
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Text;
+
+        impl<'de> Visitor<'de> for Text {
+            type Value = Key<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a string")
+            }
+
+            #[inline]
+            fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Key<'de>, E> {
+                Ok(Key(Cow::Borrowed(text)))
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Key<'de>, E> {
+                Ok(Key(Cow::Owned(text.to_owned())))
+            }
+        }
+
+        input.deserialize_identifier(Text)
+    }
+}
+
+/// Settings or labels, by name. Build one with `collect` or through the map that it derefs to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Properties(pub BTreeMap<String, String>);
+
+impl<'de> Deserialize<'de> for Properties {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let entries = BTreeMap::<String, Option<String>>::deserialize(input)?.into_iter();
+        Ok(entries
+            .filter_map(|(key, value)| Some((key, value?)))
+            .collect())
+    }
+}
+
+impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Properties {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        Self(
+            entries
+                .into_iter()
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        )
+    }
+}
+
+impl Deref for Properties {
+    type Target = BTreeMap<String, String>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Properties {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}

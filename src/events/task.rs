@@ -1,0 +1,222 @@
+//! Events about tasks.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::object::{empty, spark_objects};
+use super::{Accumulable, Accumulables, BlockManagerId, ExecutorMetrics, TaskMetrics};
+
+spark_objects! {
+    /// An attempt of a task has been launched.
+    pub struct TaskStart {
+        /// The task's stage.
+        "Stage ID" => stage_id: i64,
+        /// The attempt of that stage.
+        "Stage Attempt ID" => stage_attempt_id: i64 = 0,
+        /// The task.
+        "Task Info" => task_info: TaskInfo,
+    }
+
+    /// The driver has begun to fetch a task's large result.
+    pub struct TaskGettingResult {
+        /// The task.
+        "Task Info" => task_info: TaskInfo,
+    }
+
+    /// An attempt of a task has ended.
+    pub struct TaskEnd {
+        /// The task's stage.
+        "Stage ID" => stage_id: i64,
+        /// The attempt of that stage.
+        "Stage Attempt ID" => stage_attempt_id: i64 = 0,
+        /// What the task produces.
+        "Task Type" => task_type: TaskType = TaskType::Unknown,
+        /// How it ended.
+        "Task End Reason" => reason: TaskEndReason,
+        /// The task. The History Server needs its `finish_time`.
+        "Task Info" => task_info: TaskInfo,
+        /// The executor's peaks while the task ran.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "Task Executor Metrics" => executor_metrics: Option<Box<ExecutorMetrics>> = None,
+        /// What the task did; a lost task has none.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "Task Metrics" => task_metrics: Option<TaskMetrics> = None,
+    }
+
+    /// A second attempt of a slow task has been queued. Logs do not hold it.
+    pub struct SpeculativeTaskSubmitted {
+        /// The task's stage.
+        "stageId" => stage_id: i64,
+        /// The attempt of that stage.
+        "stageAttemptId" => stage_attempt_id: i64 = 0,
+        /// The task's place in that attempt.
+        "taskIndex" => task_index: i64 = -1,
+        /// The partition that it computes.
+        "partitionId" => partition_id: i64 = -1,
+    }
+
+    /// One attempt of a task.
+    pub struct TaskInfo {
+        /// The attempt's id, unique in the application.
+        "Task ID" => task_id: i64,
+        /// The task's place in its stage attempt.
+        "Index" => index: i64,
+        /// The attempt, from 0.
+        "Attempt" => attempt: i64 = 1,
+        /// The partition that it computes; -1 before Spark 3.3.
+        "Partition ID" => partition_id: i64 = -1,
+        /// When it was launched.
+        "Launch Time" => launch_time: i64,
+        /// The executor that runs it.
+        "Executor ID" => executor_id: Arc<str> = empty(),
+        /// That executor's host.
+        "Host" => host: Arc<str> = empty(),
+        /// How near to its data it runs.
+        "Locality" => locality: TaskLocality = TaskLocality::Any,
+        /// Whether it races a slow attempt.
+        "Speculative" => speculative: bool = false,
+        /// When the driver began to fetch its result; 0 if it did not.
+        "Getting Result Time" => getting_result_time: i64 = 0,
+        /// When it ended; 0 while it runs.
+        "Finish Time" => finish_time: i64 = 0,
+        /// Whether it failed.
+        "Failed" => failed: bool = false,
+        /// Whether it was killed.
+        "Killed" => killed: bool = false,
+        /// What it added to accumulators.
+        "Accumulables" => accumulables: Accumulables = empty(),
+    }
+
+    /// A task could not read a map task's output.
+    pub struct FetchFailed {
+        /// Where the output should have been.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "Block Manager Address" => block_manager: Option<BlockManagerId> = None,
+        /// The shuffle.
+        "Shuffle ID" => shuffle_id: i64,
+        /// The id of the map task's attempt.
+        "Map ID" => map_id: i64,
+        /// The map task's partition; `i32::MIN` before Spark 3.0.
+        "Map Index" => map_index: i64 = i32::MIN.into(),
+        /// The partition that was being read.
+        "Reduce ID" => reduce_id: i64,
+        /// The error's text.
+        "Message" => message: String = "Unknown reason".into(),
+    }
+
+    /// A task's own code failed.
+    pub struct ExceptionFailure {
+        /// The kind of error.
+        "Class Name" => class_name: String = empty(),
+        /// The error's text.
+        "Description" => description: String = empty(),
+        /// Where it was raised.
+        "Stack Trace" => stack_trace: Vec<StackFrame> = empty(),
+        /// The error with its causes, as printed.
+        "Full Stack Trace" => full_stack_trace: String = empty(),
+        /// What the task had added to accumulators.
+        "Accumulator Updates" => accumulator_updates: Vec<Accumulable> = empty(),
+    }
+
+    /// The scheduler stopped a task.
+    pub struct TaskKilled {
+        /// Why.
+        "Kill Reason" => kill_reason: String = "unknown reason".into(),
+        /// What the task had added to accumulators.
+        "Accumulator Updates" => accumulator_updates: Vec<Accumulable> = empty(),
+    }
+
+    /// Another attempt holds the right to commit a task's output.
+    pub struct TaskCommitDenied {
+        /// The writing job.
+        "Job ID" => job_id: i64 = -1,
+        /// The partition.
+        "Partition ID" => partition_id: i64 = -1,
+        /// The attempt that was denied.
+        "Attempt Number" => attempt_number: i64 = -1,
+    }
+
+    /// A task's executor went away.
+    pub struct ExecutorLostFailure {
+        /// The executor.
+        "Executor ID" => executor_id: Arc<str> = "Unknown".into(),
+        /// Whether that counts as a failure of the task.
+        "Exit Caused By App" => exit_caused_by_app: bool = true,
+        /// What happened to it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "Loss Reason" => loss_reason: Option<String> = None,
+    }
+
+    /// One call in a stack trace.
+    pub struct StackFrame {
+        /// The class or module.
+        "Declaring Class" => declaring_class: String = empty(),
+        /// The function.
+        "Method Name" => method_name: String = empty(),
+        /// Its source file.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "File Name" => file_name: Option<String> = None,
+        /// The line in that file.
+        "Line Number" => line_number: i64 = 0,
+    }
+}
+
+/// What a task produces.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TaskType {
+    /// A part of a job's result.
+    #[default]
+    ResultTask,
+    /// Input for a later stage.
+    ShuffleMapTask,
+    /// A vendor's kind of task, or one that the driver had forgotten.
+    #[serde(other)]
+    Unknown,
+}
+
+/// How near to its data a task runs, nearest first.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum TaskLocality {
+    /// In the executor that has the data.
+    #[default]
+    ProcessLocal,
+    /// On the host that has it.
+    NodeLocal,
+    /// The task has no preference.
+    NoPref,
+    /// In the rack that has it.
+    RackLocal,
+    /// Anywhere else.
+    #[serde(other)]
+    Any,
+}
+
+/// How an attempt of a task ended.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "Reason")]
+pub enum TaskEndReason {
+    /// It succeeded.
+    #[default]
+    Success,
+    /// It had succeeded, but its output was lost with its executor.
+    Resubmitted,
+    /// Its result was gone before the driver could fetch it.
+    TaskResultLost,
+    /// It could not read a map task's output.
+    FetchFailed(FetchFailed),
+    /// Its own code failed.
+    ExceptionFailure(ExceptionFailure),
+    /// The scheduler stopped it.
+    TaskKilled(TaskKilled),
+    /// Another attempt holds the right to commit its output.
+    TaskCommitDenied(TaskCommitDenied),
+    /// Its executor went away.
+    ExecutorLostFailure(ExecutorLostFailure),
+    /// It failed for a reason that Spark, or this crate, does not know.
+    #[serde(other)]
+    UnknownReason,
+}
