@@ -1,4 +1,8 @@
 //! An in-process event bus that accounts for every event.
 
+#[cfg(feature = "runtime")]
+pub mod env;
 #[cfg(feature = "eventlog")]
 pub mod events;
+#[cfg(feature = "runtime")]
+pub mod scheduler;
