@@ -1,5 +1,8 @@
 //! An in-process event bus that accounts for every event.
 
+mod bus;
+pub use bus::*;
+
 #[cfg(feature = "runtime")]
 pub mod env;
 #[cfg(feature = "eventlog")]

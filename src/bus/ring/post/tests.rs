@@ -1,0 +1,108 @@
+//! What only the inside of the ring can set up: a poster suspended between claim and stamp.
+
+use std::sync::Arc;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use super::OVERSHOOT_LIMIT;
+use crate::bus::{Bus, FlushError, Overflow, PostErrorKind, RecvTimeoutError, TryRecvError};
+
+const WATCHDOG: Duration = Duration::from_secs(60);
+
+fn started<E: Send + Sync + 'static>(capacity: usize) -> Bus<E> {
+    let bus = Bus::builder().capacity(capacity).build().unwrap();
+    bus.start().unwrap();
+    bus
+}
+
+#[test]
+fn promise_7_a_suspended_poster_holds_up_readers_but_makes_no_call_wait() {
+    let bus = started::<u32>(4);
+    let mut receiver = bus.listener("receiver").subscribe().unwrap();
+    let listener = bus.listener("listener").spawn(|_: &u32| ()).unwrap();
+    let Ok(suspended) = bus.ring.claim(1) else {
+        panic!("the ring is empty")
+    };
+
+    let accepted = (1..)
+        .take_while(|&event| bus.try_post(event).is_ok())
+        .count();
+    assert_eq!(accepted, 4);
+    assert_eq!(receiver.try_recv().unwrap_err(), TryRecvError::Empty);
+    assert_eq!(
+        receiver
+            .recv_timeout(Duration::from_millis(20))
+            .unwrap_err(),
+        RecvTimeoutError::TimedOut
+    );
+    assert!(
+        std::pin::pin!(receiver.recv_async())
+            .poll(&mut Context::from_waker(Waker::noop()))
+            .is_pending()
+    );
+    assert_eq!(listener.stats().delivered, 0);
+
+    suspended.publish(0);
+    listener.flush(WATCHDOG).unwrap();
+    assert_eq!(
+        Vec::from_iter((0..5).map(|_| *receiver.recv().unwrap())),
+        [0, 1, 2, 3, 4]
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_reader_behind_a_suspended_poster_stops_spinning() {
+    let cpu_time = || {
+        let schedstat = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap();
+        Duration::from_nanos(schedstat.split(' ').next().unwrap().parse().unwrap())
+    };
+    let bus = started::<u32>(4);
+    let mut receiver = bus.listener("receiver").subscribe().unwrap();
+    let Ok(suspended) = bus.ring.claim(1) else {
+        panic!("the ring is empty")
+    };
+    let before = cpu_time();
+    assert!(receiver.recv_timeout(Duration::from_millis(500)).is_err());
+    assert!(cpu_time() - before < Duration::from_millis(100));
+    suspended.publish(0);
+}
+
+#[test]
+fn a_suspended_poster_whose_block_is_lost_holds_up_no_post_and_its_event_is_dropped_once() {
+    let bus = started::<Arc<()>>(4);
+    let mut receiver = bus
+        .listener("lossy")
+        .overflow(Overflow::DropOldest)
+        .subscribe()
+        .unwrap();
+    let payload = Arc::new(());
+    bus.post(payload.clone()).unwrap();
+    let Ok(suspended) = bus.ring.claim(1) else {
+        panic!("the ring has room")
+    };
+    for _ in 0..100 {
+        bus.try_post(payload.clone()).unwrap();
+    }
+    while receiver.try_recv().err() != Some(TryRecvError::Empty) {}
+    let unfinished = bus.flush(Duration::from_millis(5)).unwrap_err();
+    assert!(matches!(unfinished, FlushError::Incomplete { behind, .. } if behind.is_empty()));
+
+    suspended.publish(payload.clone());
+    bus.flush(WATCHDOG).unwrap();
+    assert_eq!(Arc::strong_count(&payload), 1);
+}
+
+#[test]
+fn refused_posts_never_carry_the_offset_into_the_flags() {
+    let bus = started::<u8>(1);
+    let _full = bus.listener("full").subscribe().unwrap();
+    while bus.try_post(0).is_ok() {}
+    for kind in [PostErrorKind::Full, PostErrorKind::Stopped] {
+        for _ in 0..OVERSHOOT_LIMIT + 10 {
+            assert_eq!(bus.try_post(0).unwrap_err().kind(), kind);
+        }
+        assert!((1..100).contains(&bus.ring.peek().offset()));
+        assert_eq!(bus.stop().accepted, 2);
+    }
+}
