@@ -120,6 +120,13 @@ impl SparkEvent {
     }
 }
 
+/// Lets one listener serve a bus of events and a bus of lines from a log.
+impl AsRef<Self> for SparkEvent {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 /// An event that has no struct here, kept as it was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnknownEvent {

@@ -1,4 +1,4 @@
-//! Spark's listener events.
+//! Spark's listener events, and the [`AppStatus`] that they add up to.
 //!
 //! Times are milliseconds since the Unix epoch unless a field says otherwise.
 //!
@@ -19,6 +19,7 @@ mod executor;
 mod job;
 mod metrics;
 mod object;
+mod status;
 mod storage;
 mod task;
 
@@ -29,5 +30,6 @@ pub use executor::*;
 pub use job::*;
 pub use metrics::*;
 pub use object::Properties;
+pub use status::*;
 pub use storage::*;
 pub use task::*;

@@ -54,6 +54,19 @@ macro_rules! spark_objects {
                             },
                         )*})
                     }
+
+                    // Binary formats, which carry a task's metrics to the driver, have no keys.
+                    fn visit_seq<A>(self, mut values: A) -> Result<$name, A::Error>
+                    where
+                        A: serde::de::SeqAccess<'de>,
+                    {
+                        Ok($name {$(
+                            $field: match values.next_element()? {
+                                Some(value) => value,
+                                None => spark_objects!(@absent $key),
+                            },
+                        )*})
+                    }
                 }
 
                 input.deserialize_struct(stringify!($name), &[$($key),*], Fields)

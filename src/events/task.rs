@@ -1,5 +1,6 @@
 //! Events about tasks.
 
+use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -219,4 +220,63 @@ pub enum TaskEndReason {
     /// It failed for a reason that Spark, or this crate, does not know.
     #[serde(other)]
     UnknownReason,
+}
+
+impl TaskEndReason {
+    /// Whether Spark counts the attempt as failed, rather than as successful or killed.
+    pub fn is_failure(&self) -> bool {
+        !matches!(
+            self,
+            Self::Success | Self::TaskKilled(_) | Self::TaskCommitDenied(_)
+        )
+    }
+}
+
+/// The reason in words, without a stack trace unless the error's own text has one.
+impl fmt::Display for TaskEndReason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Success => f.write_str("Success"),
+            Self::Resubmitted => f.write_str("Resubmitted: its output was lost with its executor"),
+            Self::TaskResultLost => f.write_str("TaskResultLost: its result could not be fetched"),
+            Self::FetchFailed(fetch) => {
+                write!(f, "FetchFailed: shuffle {}", fetch.shuffle_id)?;
+                if let Some(source) = &fetch.block_manager {
+                    write!(f, " from executor {}", source.executor_id)?;
+                }
+                write!(f, ": {}", fetch.message)
+            }
+            Self::ExceptionFailure(error) => {
+                write!(f, "{}: {}", error.class_name, error.description)
+            }
+            Self::TaskKilled(killed) => write!(f, "TaskKilled: {}", killed.kill_reason),
+            // The History Server's answers hold this text.
+            Self::TaskCommitDenied(denied) => write!(
+                f,
+                "TaskCommitDenied (Driver denied task commit) for job: {}, partition: {}, \
+                 attemptNumber: {}",
+                denied.job_id, denied.partition_id, denied.attempt_number
+            ),
+            Self::ExecutorLostFailure(lost) => {
+                let reason = lost.loss_reason.as_deref().unwrap_or("no reason given");
+                write!(
+                    f,
+                    "ExecutorLostFailure: executor {}: {reason}",
+                    lost.executor_id
+                )
+            }
+            Self::UnknownReason => f.write_str("UnknownReason"),
+        }
+    }
+}
+
+impl TaskInfo {
+    /// Milliseconds from its launch to its end; 0 while it runs.
+    pub fn duration(&self) -> i64 {
+        if self.finish_time == 0 {
+            0
+        } else {
+            self.finish_time.saturating_sub(self.launch_time)
+        }
+    }
 }

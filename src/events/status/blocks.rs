@@ -1,0 +1,56 @@
+//! What an executor stores, for logs that record block updates.
+
+use std::collections::BTreeMap;
+
+use crate::events::BlockUpdatedInfo;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Usage {
+    pub(super) rdd_blocks: i64,
+    pub(super) on_heap: i64,
+    pub(super) off_heap: i64,
+    pub(super) disk: i64,
+}
+
+/// The blocks by dataset (`None` for broadcasts) and name.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Blocks(BTreeMap<Option<i64>, BTreeMap<String, Usage>>);
+
+impl Blocks {
+    pub(super) fn update(&mut self, block: &BlockUpdatedInfo) {
+        let rdd_id = match block.block_id.split('_').take(2).collect::<Vec<_>>()[..] {
+            ["rdd", rdd_id] => rdd_id.parse().ok(),
+            ["broadcast", _] => None,
+            _ => return,
+        };
+        let blocks = self.0.entry(rdd_id).or_default();
+        let level = &block.storage_level;
+        if !level.use_memory && !level.use_disk {
+            blocks.remove(&block.block_id);
+            return;
+        }
+        let usage = Usage {
+            rdd_blocks: rdd_id.is_some().into(),
+            on_heap: block.memory_size * i64::from(level.use_memory && !level.use_off_heap),
+            off_heap: block.memory_size * i64::from(level.use_memory && level.use_off_heap),
+            disk: block.disk_size * i64::from(level.use_disk),
+        };
+        blocks.insert(block.block_id.clone(), usage);
+    }
+
+    pub(super) fn unpersist(&mut self, rdd_id: i64) {
+        self.0.remove(&Some(rdd_id));
+    }
+
+    pub(super) fn usage(&self) -> Usage {
+        self.0
+            .values()
+            .flat_map(BTreeMap::values)
+            .fold(Usage::default(), |sum, block| Usage {
+                rdd_blocks: sum.rdd_blocks + block.rdd_blocks,
+                on_heap: sum.on_heap.saturating_add(block.on_heap),
+                off_heap: sum.off_heap.saturating_add(block.off_heap),
+                disk: sum.disk.saturating_add(block.disk),
+            })
+    }
+}

@@ -1,0 +1,216 @@
+//! The state of stages.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::{StageTotals, TaskTally, Timestamp};
+use crate::events::{Accumulable, ExecutorMetrics, StageInfo, StageSubmitted};
+
+/// Where an attempt of a stage stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StageStatus {
+    /// A job may need it.
+    #[default]
+    Pending,
+    /// It has been submitted.
+    Active,
+    /// All its tasks succeeded.
+    Complete,
+    /// It failed or was cancelled.
+    Failed,
+    /// Its job ended without it.
+    Skipped,
+}
+
+impl StageStatus {
+    /// Spark's name for it, such as `COMPLETE`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "PENDING",
+            Self::Active => "ACTIVE",
+            Self::Complete => "COMPLETE",
+            Self::Failed => "FAILED",
+            Self::Skipped => "SKIPPED",
+        }
+    }
+}
+
+/// One attempt of a stage.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stage {
+    /// The stage's id.
+    pub stage_id: i64,
+    /// The attempt, from 0.
+    pub attempt_id: i64,
+    /// Its call site, in short.
+    pub name: Arc<str>,
+    /// Its call site, in full.
+    pub details: Arc<str>,
+    /// Its job's `spark.job.description`.
+    pub description: Option<String>,
+    /// Its job's `spark.scheduler.pool`.
+    pub scheduling_pool: Option<String>,
+    /// Where it stands.
+    pub status: StageStatus,
+    /// Why it failed.
+    pub failure_reason: Option<String>,
+    /// When it was submitted.
+    pub submission_time: Option<Timestamp>,
+    /// When its first task was launched.
+    pub first_task_launched_time: Option<Timestamp>,
+    /// When it ended.
+    pub completion_time: Option<Timestamp>,
+    /// The jobs that need it.
+    pub job_ids: Vec<i64>,
+    /// The datasets that it computes.
+    pub rdd_ids: Vec<i64>,
+    /// How many tasks it has to run.
+    pub num_tasks: i64,
+    /// How its task attempts have fared.
+    pub tasks: TaskTally,
+    /// What those attempts did.
+    pub totals: StageTotals,
+    /// The application's own accumulators.
+    pub accumulators: Vec<Accumulable>,
+    /// The peaks of the executors that ran it.
+    pub peak_executor_metrics: Option<ExecutorMetrics>,
+    /// The resource profile of its tasks.
+    pub resource_profile_id: i64,
+    pub(super) shuffle_push_enabled: bool,
+    pub(super) shuffle_mergers_count: i64,
+    /// Events no longer change it.
+    retired: bool,
+}
+
+impl Stage {
+    pub(super) fn start_task(&mut self, launch_time: i64) {
+        self.tasks.start();
+        let first = self
+            .first_task_launched_time
+            .get_or_insert(Timestamp(launch_time));
+        first.0 = first.0.min(launch_time);
+    }
+
+    /// A stage that has ended still counts the tasks that outlive it.
+    pub(super) fn retire_if_done(&mut self) {
+        if self.tasks.active == 0
+            && !matches!(self.status, StageStatus::Pending | StageStatus::Active)
+        {
+            self.retired = true;
+            self.tasks.close();
+        }
+    }
+
+    fn describe(&mut self, info: &StageInfo, texts: &mut HashSet<Arc<str>>) {
+        self.stage_id = info.stage_id;
+        self.attempt_id = info.attempt_id;
+        self.name = share(&info.name, texts);
+        self.details = share(&info.details, texts);
+        self.num_tasks = info.num_tasks;
+        self.submission_time = info.submission_time.map(Timestamp);
+        self.completion_time = info.completion_time.map(Timestamp);
+        self.failure_reason.clone_from(&info.failure_reason);
+        self.rdd_ids = info.rdd_infos.iter().map(|rdd| rdd.rdd_id).collect();
+        self.accumulators = visible_accumulators(&info.accumulables);
+        self.resource_profile_id = info.resource_profile_id;
+        self.shuffle_push_enabled = info.shuffle_push_enabled;
+        self.shuffle_mergers_count = info.shuffle_push_mergers_count;
+    }
+}
+
+/// The stages of a loop have the same long call site, which is kept once.
+fn share(text: &Arc<str>, texts: &mut HashSet<Arc<str>>) -> Arc<str> {
+    texts.get(text).cloned().unwrap_or_else(|| {
+        texts.insert(text.clone());
+        text.clone()
+    })
+}
+
+/// The History Server lists them in the order of the Scala hash table that holds all of them.
+fn visible_accumulators(all: &[Accumulable]) -> Vec<Accumulable> {
+    let is_visible = |one: &&Accumulable| !one.internal && one.metadata.as_deref() != Some("sql");
+    let mut visible = Vec::from_iter(all.iter().filter(is_visible).cloned());
+    let buckets = (all.len() * 4 / 3 + 1).next_power_of_two().max(16);
+    visible.sort_by_key(|one| {
+        let hash = one.id as u32 ^ (one.id as u32 >> 16);
+        (hash as usize % buckets, hash)
+    });
+    visible
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Stages {
+    by_attempt: BTreeMap<(i64, i64), Box<Stage>>,
+    /// Runs whose place in `by_attempt` a later job's mention of the same attempt has taken.
+    replaced_runs: Vec<Stage>,
+    texts: HashSet<Arc<str>>,
+}
+
+impl Stages {
+    pub(super) fn all(&self) -> impl DoubleEndedIterator<Item = &Stage> {
+        self.by_attempt.values().rev().map(Box::as_ref)
+    }
+
+    pub(super) fn runs(&self) -> impl Iterator<Item = &Stage> {
+        self.replaced_runs
+            .iter()
+            .chain(self.all().rev().filter(|stage| was_submitted(stage)))
+    }
+
+    pub(super) fn live(&mut self, stage_id: i64, attempt_id: i64) -> Option<&mut Stage> {
+        let stage = self.by_attempt.get_mut(&(stage_id, attempt_id))?;
+        (!stage.retired).then_some(stage)
+    }
+
+    /// Gives the attempt its new description, as a pending one unless it is live.
+    pub(super) fn announce(&mut self, info: &StageInfo) -> &mut Stage {
+        let stage = self
+            .by_attempt
+            .entry((info.stage_id, info.attempt_id))
+            .or_default();
+        if stage.retired {
+            self.replaced_runs
+                .extend(Some(std::mem::take(&mut **stage)).filter(was_submitted));
+        }
+        stage.describe(info, &mut self.texts);
+        stage
+    }
+
+    pub(super) fn submit(&mut self, submitted: &StageSubmitted, job_ids: Vec<i64>) {
+        let stage = self.announce(&submitted.stage_info);
+        stage.status = StageStatus::Active;
+        stage.job_ids = job_ids;
+        stage.scheduling_pool = submitted.properties.get("spark.scheduler.pool").cloned();
+        stage.description = submitted.properties.get("spark.job.description").cloned();
+    }
+
+    pub(super) fn complete(&mut self, info: &StageInfo) -> Option<&mut Stage> {
+        self.live(info.stage_id, info.attempt_id)?;
+        let stage = self.announce(info);
+        stage.status = match (&info.failure_reason, info.submission_time) {
+            (Some(_), _) => StageStatus::Failed,
+            (None, Some(_)) => StageStatus::Complete,
+            (None, None) => StageStatus::Skipped,
+        };
+        Some(stage)
+    }
+
+    pub(super) fn skip_pending(&mut self, stage_id: i64, mut on_skip: impl FnMut(&Stage)) {
+        for (_, stage) in self
+            .by_attempt
+            .range_mut((stage_id, i64::MIN)..=(stage_id, i64::MAX))
+        {
+            if stage.status == StageStatus::Pending {
+                stage.status = StageStatus::Skipped;
+                stage.retired = true;
+                on_skip(stage);
+            }
+        }
+    }
+}
+
+fn was_submitted(stage: &Stage) -> bool {
+    !matches!(stage.status, StageStatus::Pending | StageStatus::Skipped)
+}
