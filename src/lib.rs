@@ -6,6 +6,8 @@ pub use bus::*;
 #[cfg(feature = "runtime")]
 pub mod env;
 #[cfg(feature = "eventlog")]
+pub mod eventlog;
+#[cfg(feature = "eventlog")]
 pub mod events;
 #[cfg(feature = "runtime")]
 pub mod scheduler;

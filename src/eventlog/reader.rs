@@ -1,0 +1,224 @@
+//! Reads a log on all cores and gives its events in order.
+
+use std::io::{self, Read};
+use std::num::NonZero;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::{fmt, thread, vec};
+
+use super::chunks::Chunks;
+use super::lines::{self, Parsed};
+use super::parts::Parts;
+use super::{Damage, DamageKind, Record};
+use crate::events::SparkEvent;
+
+/// How to read a log.
+#[derive(Clone, Debug)]
+pub struct ReadOptions {
+    /// A longer line is skipped and reported. The default is 256 MiB.
+    pub max_line_bytes: usize,
+    /// Waits for the events of a running application until it ends, and hands each over at once.
+    pub follow: bool,
+    /// How many threads parse. The default is one for each core, up to 16.
+    pub threads: NonZero<usize>,
+}
+
+impl Default for ReadOptions {
+    fn default() -> Self {
+        // Files are read and decompressed by one thread at a time, which feeds no more than these.
+        const MOST_THREADS: NonZero<usize> = NonZero::new(16).unwrap();
+        let cores = thread::available_parallelism().unwrap_or(NonZero::<usize>::MIN);
+        Self {
+            max_line_bytes: 256 << 20,
+            follow: false,
+            threads: cores.min(MOST_THREADS),
+        }
+    }
+}
+
+/// Watches or stops a [`LogReader`] from another thread.
+#[derive(Clone, Debug, Default)]
+pub struct ReadHandle(Arc<Progress>);
+
+// Relaxed throughout: neither value guards other data.
+#[derive(Debug, Default)]
+struct Progress {
+    bytes: AtomicU64,
+    stopped: AtomicBool,
+}
+
+impl ReadHandle {
+    /// How many bytes have been read, out of [`EventLog::size`](super::EventLog::size).
+    pub fn bytes_read(&self) -> u64 {
+        self.0.bytes.load(Relaxed)
+    }
+
+    /// Makes a reader that follows a log end with what has been written so far.
+    pub fn stop_following(&self) {
+        self.0.stopped.store(true, Relaxed);
+    }
+
+    pub(super) fn add_bytes(&self, count: usize) {
+        self.0.bytes.fetch_add(count as u64, Relaxed);
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.0.stopped.load(Relaxed)
+    }
+}
+
+enum Outcome {
+    Parsed(Parsed),
+    End {
+        finished_rolling_log: Option<(Arc<str>, u64)>,
+    },
+}
+
+/// The events of a log, in order, with any [`Damage`] in its place among them.
+///
+/// Everything readable comes, before and after the damage. The cut-off end of a log in progress
+/// is no damage. The reader's threads end when it is dropped.
+pub struct LogReader {
+    /// For each chunk in order, where its outcome will arrive. `None` after the end.
+    outcomes: Option<Receiver<Receiver<Outcome>>>,
+    items: vec::IntoIter<Result<Record, (u64, DamageKind)>>,
+    file: Arc<str>,
+    /// The lines of this file before the current chunk, and those in it.
+    lines: (u64, u64),
+    application_ended: bool,
+    handle: ReadHandle,
+}
+
+impl LogReader {
+    /// Reads one finished file's bytes, in any codec. `name` stands for the file in any damage.
+    pub fn from_stream(
+        name: &str,
+        input: impl Read + Send + 'static,
+        options: &ReadOptions,
+    ) -> io::Result<Self> {
+        let handle = ReadHandle::default();
+        Self::start(
+            Parts::of_stream(name, Box::new(input), handle.clone()),
+            options,
+            handle,
+        )
+    }
+
+    /// A handle for another thread.
+    pub fn handle(&self) -> ReadHandle {
+        self.handle.clone()
+    }
+
+    pub(super) fn start(
+        parts: Parts,
+        options: &ReadOptions,
+        handle: ReadHandle,
+    ) -> io::Result<Self> {
+        let chunks = Arc::new(Mutex::new(Some(Chunks::new(parts, options))));
+        let (order, outcomes) = sync_channel(2 * options.threads.get());
+        for _ in 0..options.threads.get() {
+            let (chunks, order, max_line) = (chunks.clone(), order.clone(), options.max_line_bytes);
+            let work = move || while parse_next_chunk(&chunks, &order, max_line).is_some() {};
+            thread::Builder::new()
+                .name("log-reader".into())
+                .spawn(work)?;
+        }
+        Ok(Self {
+            outcomes: Some(outcomes),
+            items: Vec::new().into_iter(),
+            file: "".into(),
+            lines: (0, 0),
+            application_ended: false,
+            handle,
+        })
+    }
+}
+
+/// The thread that decompresses a chunk also parses it, while it is in that core's cache.
+fn parse_next_chunk(
+    chunks: &Mutex<Option<Chunks>>,
+    order: &SyncSender<Receiver<Outcome>>,
+    max_line: usize,
+) -> Option<()> {
+    let mut turn = chunks.lock().ok()?;
+    let source = turn.as_mut()?;
+    let (outcome, place) = sync_channel(1);
+    order.send(place).ok()?;
+    let Some(chunk) = source.next() else {
+        let finished_rolling_log = turn.take()?.parts.finished_rolling_log();
+        return outcome
+            .send(Outcome::End {
+                finished_rolling_log,
+            })
+            .ok();
+    };
+    drop(turn);
+    outcome
+        .send(Outcome::Parsed(lines::parse(chunk, max_line)))
+        .ok()
+}
+
+impl Iterator for LogReader {
+    type Item = Result<Record, Damage>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            match self.items.next() {
+                Some(Ok(record)) => {
+                    self.application_ended |= matches!(record.event, SparkEvent::ApplicationEnd(_));
+                    return Some(Ok(record));
+                }
+                Some(Err((line, kind))) => {
+                    let has_line = !matches!(kind, DamageKind::MissingParts { .. });
+                    let line = has_line.then_some(self.lines.0 + line);
+                    return Some(Err(Damage {
+                        file: self.file.clone(),
+                        line,
+                        kind,
+                    }));
+                }
+                None => {}
+            }
+            let outcome = self
+                .outcomes
+                .as_ref()?
+                .recv()
+                .and_then(|place| place.recv());
+            match outcome.expect("a thread that reads the log has panicked") {
+                Outcome::Parsed(parsed) => {
+                    self.lines = (self.lines.0 + self.lines.1, parsed.lines);
+                    if let Some(file) = parsed.starts_file {
+                        (self.file, self.lines.0) = (file, 0);
+                    }
+                    self.items = parsed.items.into_iter();
+                }
+                Outcome::End {
+                    finished_rolling_log,
+                } => {
+                    self.outcomes = None;
+                    let (file, last) = finished_rolling_log.filter(|_| !self.application_ended)?;
+                    return Some(Err(Damage {
+                        file,
+                        line: None,
+                        kind: DamageKind::MissingEnd { last },
+                    }));
+                }
+            }
+        }
+    }
+}
+
+impl Drop for LogReader {
+    fn drop(&mut self) {
+        self.handle.stop_following();
+    }
+}
+
+impl fmt::Debug for LogReader {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("LogReader")
+            .field("file", &self.file)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,48 @@
+//! An event together with the line that it was read from.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::events::SparkEvent;
+
+/// One event of a log, both typed and as it was written.
+///
+/// It shares the text of its neighbours, about half a megabyte: to keep it for long, keep a clone
+/// of [`Self::event`] instead.
+#[derive(Clone)]
+pub struct Record {
+    pub(super) event: SparkEvent,
+    pub(super) text: Arc<String>,
+    pub(super) span: Range<usize>,
+}
+
+impl Record {
+    /// The event.
+    pub fn event(&self) -> &SparkEvent {
+        &self.event
+    }
+
+    /// The event's JSON, with the fields that [`SparkEvent`] does not know.
+    pub fn json(&self) -> &str {
+        &self.text[self.span.clone()]
+    }
+}
+
+impl AsRef<SparkEvent> for Record {
+    fn as_ref(&self) -> &SparkEvent {
+        &self.event
+    }
+}
+
+impl From<Record> for SparkEvent {
+    fn from(record: Record) -> Self {
+        record.event
+    }
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Record").field(&self.json()).finish()
+    }
+}

@@ -1,0 +1,305 @@
+//! A listener that writes Spark's event log.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use super::output::Output;
+use super::{Codec, Record, Redactor};
+use crate::Listener;
+use crate::events::{Gap, LogStart, SparkEvent};
+
+/// The version of Spark whose format is written.
+const FORMAT_VERSION: &str = "4.1.1";
+const BUFFER_SIZE: usize = 128 << 10;
+/// Task events come in floods, and compress badly one by one.
+const TASK_WRITE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How to write a log. The defaults are Spark 4's.
+#[derive(Clone, Debug)]
+pub struct WriteOptions {
+    /// The application's attempt, which becomes a part of the log's name.
+    pub attempt_id: Option<String>,
+    /// `spark.eventLog.compression.codec`: zstd.
+    pub codec: Codec,
+    /// `spark.eventLog.rolling.maxFileSize`, counted before compression: 128 MiB. `None` writes a
+    /// single file.
+    pub roll_bytes: Option<u64>,
+    /// `spark.eventLog.overwrite`, which deletes an existing log of the same name: false.
+    pub overwrite: bool,
+    /// `spark.redaction.regex`.
+    pub redactor: Redactor,
+    /// `spark.eventLog.logBlockUpdates.enabled`: false.
+    pub block_updates: bool,
+    /// `spark.eventLog.logStageExecutorMetrics`: false.
+    pub executor_metrics: bool,
+}
+
+impl Default for WriteOptions {
+    fn default() -> Self {
+        Self {
+            attempt_id: None,
+            codec: Codec::default(),
+            roll_bytes: Some(128 << 20),
+            overwrite: false,
+            redactor: Redactor::default(),
+            block_updates: false,
+            executor_metrics: false,
+        }
+    }
+}
+
+/// A log could not be created, written or finished.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot write the event log to {}: {cause}", path.display())]
+pub struct WriteError {
+    path: PathBuf,
+    cause: Arc<io::Error>,
+}
+
+impl WriteError {
+    pub(super) fn new(path: &Path, cause: io::Error) -> Self {
+        Self {
+            path: path.into(),
+            cause: cause.into(),
+        }
+    }
+
+    /// The kind of the system's error, such as `StorageFull`.
+    pub fn kind(&self) -> io::ErrorKind {
+        self.cause.kind()
+    }
+}
+
+impl From<WriteError> for io::Error {
+    fn from(error: WriteError) -> Self {
+        Self::new(error.kind(), error)
+    }
+}
+
+/// Tells how a [`LogWriter`] has fared, while it runs and after it has stopped.
+#[derive(Clone, Debug, Default)]
+pub struct WriterHandle(Arc<Outcome>);
+
+#[derive(Debug, Default)]
+struct Outcome {
+    error: OnceLock<WriteError>,
+    // Relaxed: it guards no other data.
+    unwritten: AtomicU64,
+}
+
+impl WriterHandle {
+    /// The first error, after which nothing more is written. Check it after the bus has stopped:
+    /// the final sync and rename come after the last flush.
+    pub fn check(&self) -> Result<(), WriteError> {
+        self.0.error.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// How many events that error has cost. The write that failed counts in full.
+    pub fn unwritten(&self) -> u64 {
+        self.0.unwritten.load(Relaxed)
+    }
+}
+
+/// A listener that writes events in Spark's format, with their secrets redacted.
+///
+/// On a bus of [`SparkEvent`]s it starts the log with a [`LogStart`]. On a bus of [`Record`]s it
+/// copies each line, unknown fields included. The files are readable after every write, and lose
+/// their in-progress name only when the listener is stopped and everything has reached the disk.
+///
+/// ```
+/// use flintbus::Bus;
+/// use flintbus::eventlog::{LogWriter, WriteOptions};
+/// use flintbus::events::{ApplicationEnd, SparkEvent};
+///
+/// let directory = tempfile::tempdir()?;
+/// let writer = LogWriter::create(directory.path(), "app-1", WriteOptions::default())?;
+/// let outcome = writer.handle();
+/// let bus = Bus::<SparkEvent>::builder().build()?;
+/// bus.listener("log").spawn(writer)?;
+/// bus.post(ApplicationEnd::default().into())?;
+/// bus.stop();
+/// outcome.check()?;
+/// assert!(directory.path().join("eventlog_v2_app-1/events_1_app-1.zstd").exists());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct LogWriter {
+    output: Output,
+    options: WriteOptions,
+    handle: WriterHandle,
+    /// The line being made, kept for its allocation.
+    line: Vec<u8>,
+    buffer: Vec<u8>,
+    buffered_events: u64,
+    /// The text in the current file and in the buffer.
+    file_bytes: u64,
+    /// The buffer holds more than task events.
+    due: bool,
+    last_write: Instant,
+}
+
+impl LogWriter {
+    /// Creates the log in `directory`, which must exist.
+    pub fn create(
+        directory: impl AsRef<Path>,
+        app_id: &str,
+        options: WriteOptions,
+    ) -> Result<Self, WriteError> {
+        Ok(Self {
+            output: Output::create(directory.as_ref(), app_id, &options)?,
+            options,
+            handle: WriterHandle::default(),
+            line: Vec::new(),
+            buffer: Vec::new(),
+            buffered_events: 0,
+            file_bytes: 0,
+            due: false,
+            last_write: Instant::now(),
+        })
+    }
+
+    /// Where the log is once it is finished. Until then a single file has `.inprogress` added.
+    pub fn path(&self) -> &Path {
+        self.output.path()
+    }
+
+    /// A handle to keep when the writer goes to its thread.
+    pub fn handle(&self) -> WriterHandle {
+        self.handle.clone()
+    }
+
+    fn post(&mut self, event: &SparkEvent) {
+        match event {
+            SparkEvent::SpeculativeTaskSubmitted(_) => {}
+            SparkEvent::BlockUpdated(_) if !self.options.block_updates => {}
+            SparkEvent::ExecutorMetricsUpdate(_) | SparkEvent::StageExecutorMetrics(_)
+                if !self.options.executor_metrics => {}
+            _ => {
+                if self.file_bytes == 0 && !matches!(event, SparkEvent::LogStart(_)) {
+                    self.append(
+                        &LogStart {
+                            spark_version: FORMAT_VERSION.into(),
+                        }
+                        .into(),
+                        None,
+                    );
+                }
+                self.append(event, None);
+            }
+        }
+    }
+
+    fn append(&mut self, event: &SparkEvent, json: Option<&str>) {
+        let mut buffered = false;
+        self.attempt(|writer| {
+            writer
+                .make_line(event, json)
+                .map_err(|error| writer.output.error(error))?;
+            let length = writer.line.len() as u64;
+            let overflows = |limit| writer.file_bytes > 0 && writer.file_bytes + length > limit;
+            if writer.options.roll_bytes.is_some_and(overflows) {
+                writer.write_buffer()?;
+                writer.output.roll()?;
+                writer.file_bytes = 0;
+            }
+            writer.buffer.extend(&writer.line);
+            writer.file_bytes += length;
+            writer.buffered_events += 1;
+            buffered = true;
+            writer.due |= !matches!(
+                event,
+                SparkEvent::TaskStart(_)
+                    | SparkEvent::TaskGettingResult(_)
+                    | SparkEvent::TaskEnd(_)
+            );
+            if writer.buffer.len() >= BUFFER_SIZE {
+                writer.write_buffer()
+            } else {
+                Ok(())
+            }
+        });
+        if !buffered {
+            self.handle.0.unwritten.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn make_line(&mut self, event: &SparkEvent, json: Option<&str>) -> io::Result<()> {
+        self.line.clear();
+        match json {
+            Some(json) => self.line.extend(json.as_bytes()),
+            None => serde_json::to_writer(&mut self.line, event)?,
+        }
+        self.options.redactor.redact_line(event, &mut self.line)?;
+        self.line.push(b'\n');
+        Ok(())
+    }
+
+    fn write_buffer(&mut self) -> Result<(), WriteError> {
+        if !self.buffer.is_empty() {
+            self.output.write(&self.buffer)?;
+            self.buffer.clear();
+            (self.buffered_events, self.due, self.last_write) = (0, false, Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Runs a step, unless an earlier one has failed.
+    fn attempt(&mut self, step: impl FnOnce(&mut Self) -> Result<(), WriteError>) {
+        if self.handle.0.error.get().is_some() {
+            return;
+        }
+        if let Err(error) = step(self) {
+            tracing::error!("{error}");
+            self.handle
+                .0
+                .unwritten
+                .fetch_add(self.buffered_events, Relaxed);
+            self.handle.0.error.get_or_init(|| error);
+        }
+    }
+}
+
+/// Implements `Listener` for one type of event: the two differ only in how they take one.
+macro_rules! listen_to {
+    ($type:ty, |$writer:ident, $event:ident| $on_event:expr) => {
+        impl Listener<$type> for LogWriter {
+            fn on_event(&mut self, $event: &$type) {
+                let $writer = self;
+                $on_event
+            }
+
+            fn on_gap(&mut self, missed: u64) {
+                self.post(&Gap { missed }.into());
+            }
+
+            fn on_idle(&mut self) {
+                if self.due || self.last_write.elapsed() >= TASK_WRITE_INTERVAL {
+                    self.attempt(Self::write_buffer);
+                }
+            }
+
+            fn on_flush(&mut self) -> io::Result<()> {
+                self.attempt(Self::write_buffer);
+                Ok(self.handle.check()?)
+            }
+
+            fn on_stop(&mut self) {
+                self.attempt(|writer| writer.write_buffer().and_then(|()| writer.output.finish()));
+            }
+        }
+    };
+}
+
+listen_to!(SparkEvent, |writer, event| writer.post(event));
+listen_to!(Record, |writer, record| writer
+    .append(record.event(), Some(record.json())));
+
+impl fmt::Debug for LogWriter {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("LogWriter")
+            .field("path", &self.path())
+            .finish_non_exhaustive()
+    }
+}
