@@ -1,0 +1,513 @@
+//! Executors, files, caches and a network that delays and repeats, around one scheduler.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use fastrand::Rng;
+use flintbus::env::commit_coordinator::{CommitCoordinator, OutputCommitCoordinator};
+use flintbus::env::ids::*;
+use flintbus::env::map_output_tracker::{MapOutputCache, MapOutputTracker};
+use flintbus::env::map_status::MapStatus;
+use flintbus::events::{SparkEvent, TaskEndReason, TaskMetrics};
+use flintbus::scheduler::*;
+
+use super::data::{Data, expected, hash, inputs};
+use super::scenario::{HOSTS, Scenario};
+use crate::grammar::Grammar;
+use crate::rig::{Cache, Launched, error};
+
+const START: Millis = 1000;
+/// No run needs an hour: one that does has stalled.
+const DEADLINE: Millis = 3_600_000;
+
+enum Happening {
+    Arrives(Box<Input<u32, Data>>),
+    Runs(Launched),
+    Beats(ExecutorId),
+    Starts,
+    Disaster,
+}
+
+struct Process {
+    host: Arc<str>,
+    /// The scheduler may believe otherwise, either way.
+    alive: bool,
+    registered: bool,
+    map_outputs: MapOutputCache,
+}
+
+pub struct World {
+    rng: Rng,
+    scenario: Scenario,
+    expected: Vec<Vec<Data>>,
+    scheduler: Scheduler<u32, Data>,
+    tracker: Arc<MapOutputTracker>,
+    commits: Arc<OutputCommitCoordinator>,
+    cache: Arc<Cache>,
+    grammar: Grammar,
+    now: Millis,
+    agenda: BTreeMap<(Millis, u64), Happening>,
+    planned: u64,
+    processes: Vec<Process>,
+    files: BTreeMap<TaskId, (ExecutorId, Data)>,
+    cached: BTreeMap<(DatasetId, u32), Data>,
+    committed: BTreeMap<(u32, u32), Data>,
+    delivered: BTreeMap<(u32, u32), Data>,
+    accumulated: BTreeSet<AccumulatorId>,
+    killed: BTreeSet<TaskId>,
+    cancelled: BTreeSet<JobId>,
+    ended: BTreeSet<u32>,
+    tally: BTreeMap<&'static str, u64>,
+}
+
+/// Each partition of each shuffle and job adds to an accumulator of its own.
+fn accumulator(shuffle: Option<ShuffleId>, job: u32, partition: u32) -> AccumulatorId {
+    AccumulatorId(shuffle.map_or(job, |shuffle| 100 + shuffle.0) * 100 + partition)
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(hash(seed));
+        let scenario = Scenario::new(&mut rng);
+        let tracker = Arc::<MapOutputTracker>::default();
+        let commits = Arc::<OutputCommitCoordinator>::default();
+        let cache = Arc::<Cache>::default();
+        let config = scenario.config.clone();
+        Self {
+            rng,
+            expected: expected(&scenario.datasets),
+            scenario,
+            scheduler: Scheduler::new(config, tracker.clone(), commits.clone(), cache.clone()),
+            tracker,
+            commits,
+            cache,
+            grammar: Grammar::default(),
+            now: START,
+            agenda: BTreeMap::new(),
+            planned: 0,
+            processes: Vec::new(),
+            files: BTreeMap::new(),
+            cached: BTreeMap::new(),
+            committed: BTreeMap::new(),
+            delivered: BTreeMap::new(),
+            accumulated: BTreeSet::new(),
+            killed: BTreeSet::new(),
+            cancelled: BTreeSet::new(),
+            ended: BTreeSet::new(),
+            tally: BTreeMap::new(),
+        }
+    }
+
+    /// Returns how often each notable thing happened.
+    pub fn run(mut self) -> BTreeMap<&'static str, u64> {
+        for _ in 0..self.rng.u32(1..6) {
+            self.within(50, Happening::Starts);
+        }
+        let span = [100, 1000, 4000][self.rng.usize(..3)];
+        for job in self.scenario.jobs.clone() {
+            self.post_within(span, Input::Submit(job));
+        }
+        for _ in 0..self.scenario.disasters {
+            self.within(span + 1500, Happening::Disaster);
+        }
+        while self.ended.len() < self.scenario.jobs.len() || !self.scheduler.is_idle() {
+            assert!(self.now < DEADLINE, "stalled");
+            self.step();
+        }
+        self.grammar.check_closed();
+        self.tally
+    }
+
+    fn step(&mut self) {
+        let next = self
+            .agenda
+            .first_key_value()
+            .map_or(DEADLINE, |((at, _), _)| *at);
+        if let Some(due) = self.scheduler.next_tick().filter(|due| *due <= next) {
+            self.now = self.now.max(due);
+            self.send(Input::Tick);
+            assert!(
+                self.scheduler.next_tick().is_none_or(|due| due > self.now),
+                "it would spin"
+            );
+            return;
+        }
+        self.now = next;
+        match self.agenda.pop_first().expect("stalled").1 {
+            Happening::Arrives(input) => self.send(*input),
+            Happening::Runs(task) => self.run_task(&task),
+            Happening::Starts => self.start_executor(),
+            Happening::Disaster => self.strike(),
+            Happening::Beats(executor) if self.processes[executor.0 as usize].alive => {
+                self.post_within(
+                    20,
+                    Input::Heartbeat {
+                        executor,
+                        records_read: Vec::new(),
+                    },
+                );
+                self.after(1000, Happening::Beats(executor));
+            }
+            Happening::Beats(_) => {}
+        }
+    }
+
+    fn after(&mut self, delay: Millis, happening: Happening) {
+        self.planned += 1;
+        self.agenda
+            .insert((self.now + delay, self.planned), happening);
+    }
+
+    fn within(&mut self, span: Millis, happening: Happening) {
+        let delay = self.rng.u64(1..=span);
+        self.after(delay, happening);
+    }
+
+    fn post_within(&mut self, span: Millis, input: Input<u32, Data>) {
+        self.within(span, Happening::Arrives(input.into()));
+    }
+
+    /// Short as a rule, and now and then long.
+    fn span(&mut self, usual: Millis) -> Millis {
+        if self.rng.u32(..10) == 0 { 1500 } else { usual }
+    }
+
+    fn count(&mut self, what: &'static str) {
+        *self.tally.entry(what).or_default() += 1;
+    }
+
+    fn start_executor(&mut self) {
+        let id = ExecutorId(self.processes.len() as u32);
+        let host: Arc<str> = HOSTS[self.rng.usize(..HOSTS.len())].into();
+        let map_outputs = MapOutputCache::default();
+        self.processes.push(Process {
+            host: host.clone(),
+            alive: true,
+            registered: true,
+            map_outputs,
+        });
+        self.after(1000, Happening::Beats(id));
+        let cores = self.rng.u32(1..4);
+        self.send(Input::ExecutorAdded(Executor { id, host, cores }));
+    }
+
+    fn end_process(&mut self, id: ExecutorId) {
+        self.processes[id.0 as usize].alive = false;
+        if !self.scenario.config.shuffle_service {
+            self.files.retain(|_, (at, _)| *at != id);
+        }
+    }
+
+    fn strike(&mut self) {
+        let Some(victim) = self.rng.choice(0..self.processes.len()) else {
+            return;
+        };
+        let executor = ExecutorId(victim as u32);
+        let lost = |caused_by_app| Input::ExecutorLost {
+            executor,
+            reason: "lost".into(),
+            caused_by_app,
+        };
+        match self.rng.u32(..12) {
+            // It dies, and the driver is told twice.
+            0..=2 => {
+                self.end_process(executor);
+                let caused_by_app = self.rng.bool();
+                self.post_within(200, lost(caused_by_app));
+                self.post_within(2000, lost(false));
+            }
+            // It dies in silence.
+            3 => self.end_process(executor),
+            // It is cut off, and what it runs goes on.
+            4 => self.send(lost(false)),
+            5 => {
+                let host = self.processes[victim].host.clone();
+                for (id, process) in (0..)
+                    .zip(&mut self.processes)
+                    .filter(|(_, it)| it.host == host)
+                {
+                    process.alive = false;
+                    self.files.retain(|_, (at, _)| at.0 != id);
+                }
+                self.post_within(200, Input::HostLost(host));
+            }
+            6..=9 => {
+                if let Some(damaged) = self.rng.choice(self.files.keys()).copied() {
+                    self.files.remove(&damaged);
+                }
+            }
+            10 => self.cache.0.lock().unwrap().retain(|_, _| self.rng.bool()),
+            _ => {
+                let job = JobId(self.rng.u32(..4));
+                self.cancelled.insert(job);
+                self.send(Input::Cancel(Cancel::Job(job)));
+            }
+        }
+    }
+
+    fn run_task(&mut self, task: &Launched) {
+        let process = &self.processes[task.executor.0 as usize];
+        if !process.alive {
+            return;
+        }
+        process.map_outputs.update_epoch(task.epoch);
+        let id = accumulator(task.shuffle, task.plan, task.partition);
+        let report = TaskReport {
+            task: task.id,
+            outcome: self.attempt(task),
+            metrics: TaskMetrics::default(),
+            accumulators: vec![AccumulatorUpdate {
+                id,
+                name: None,
+                amount: Amount::Long(1),
+            }],
+        };
+        if self.rng.u32(..10) == 0 {
+            self.post_within(3000, Input::TaskEnded(report.clone()));
+        }
+        let span = self.span(10);
+        self.post_within(span, Input::TaskEnded(report));
+    }
+
+    fn attempt(&mut self, task: &Launched) -> Result<TaskOutput<Data>, TaskFailure> {
+        if self.killed.contains(&task.id) && self.rng.bool() {
+            return Err(TaskFailure::Killed);
+        }
+        if self.rng.u32(..100) < self.scenario.task_failures {
+            return Err(if self.rng.bool() {
+                error("injected")
+            } else {
+                TaskFailure::ResultLost
+            });
+        }
+        let Some(shuffle) = task.shuffle else {
+            let dataset = self.scenario.jobs[task.plan as usize].dataset.clone();
+            let data = self.compute(&dataset, task.partition, task.executor)?;
+            if !self.commits.can_commit(task.stage, task.partition, task.id) {
+                return Err(TaskFailure::CommitDenied);
+            }
+            self.committed
+                .insert((task.plan, task.partition), data.clone());
+            return Ok(TaskOutput::Value(data));
+        };
+        let dataset = self.scenario.shuffled[shuffle.0 as usize].clone();
+        let mut data = self.compute(&dataset, task.partition, task.executor)?;
+        if self.scenario.nondeterministic.contains(&shuffle) {
+            data.draws
+                .insert((shuffle, task.partition), self.rng.u64(..));
+        }
+        let status = MapStatus::new(task.executor, task.id, &[100; 12], hash(&data));
+        self.files.insert(task.id, (task.executor, data));
+        Ok(TaskOutput::Map(status))
+    }
+
+    fn compute(
+        &mut self,
+        dataset: &DatasetNode,
+        partition: u32,
+        on: ExecutorId,
+    ) -> Result<Data, TaskFailure> {
+        let key = (dataset.id, partition);
+        if self
+            .cache
+            .holders(dataset.id, partition)
+            .iter()
+            .any(|at| self.processes[at.0 as usize].alive)
+        {
+            return Ok(self.cached[&key].clone());
+        }
+        let mut data = Data::new(dataset, partition);
+        for dependency in &dataset.dependencies {
+            match dependency {
+                Dependency::Shuffle { shuffle, .. } => self.fetch(*shuffle, on, &mut data)?,
+                Dependency::Narrow { parent, .. } => {
+                    for at in inputs(dependency, partition) {
+                        data.absorb(&self.compute(parent, at, on)?);
+                    }
+                }
+            }
+        }
+        if dataset.storage.is_some() && self.processes[on.0 as usize].registered {
+            self.cache.0.lock().unwrap().insert(key, on);
+            self.cached.insert(key, data.clone());
+        }
+        Ok(data)
+    }
+
+    fn fetch(
+        &self,
+        shuffle: ShuffleId,
+        on: ExecutorId,
+        into: &mut Data,
+    ) -> Result<(), TaskFailure> {
+        let failure = |source| TaskFailure::Fetch {
+            shuffle,
+            source,
+            message: "unreadable".into(),
+        };
+        let known = &self.processes[on.0 as usize].map_outputs;
+        let outputs = known
+            .outputs(shuffle, || self.tracker.outputs(shuffle))
+            .map_err(|_| failure(None))?;
+        for (
+            map_index,
+            &MapStatus {
+                location, map_id, ..
+            },
+        ) in (0..).zip(outputs.statuses())
+        {
+            let source = FetchSource {
+                location,
+                map_id,
+                map_index,
+            };
+            into.absorb(
+                &self
+                    .files
+                    .get(&map_id)
+                    .ok_or_else(|| failure(Some(source)))?
+                    .1,
+            );
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, input: Input<u32, Data>) {
+        let mut actions = Vec::new();
+        self.scheduler.handle(self.now, input, &mut actions);
+        for action in actions {
+            self.grammar.check(&action);
+            self.carry_out(action);
+        }
+    }
+
+    fn carry_out(&mut self, action: Action<u32, Data>) {
+        match action {
+            Action::Post(event) => self.observe(&event),
+            Action::Launch(task) => {
+                assert!(
+                    !self.ended.contains(&task.plan),
+                    "the plan of a job that has ended"
+                );
+                let span = self.span(100);
+                self.within(span, Happening::Runs(task));
+            }
+            Action::Kill { task, .. } => assert!(self.killed.insert(task)),
+            Action::Accumulate(updates) => assert!(self.accumulated.insert(updates[0].id), "twice"),
+            Action::Deliver {
+                job,
+                partition,
+                value,
+            } => {
+                self.delivered.insert((job.0, partition), value);
+            }
+            Action::JobEnded { job, result } => {
+                assert!(self.ended.insert(job.0));
+                match result {
+                    Ok(()) => self.check_success(job.0),
+                    Err(error) => self.check_failure(job, &error),
+                }
+            }
+            Action::DiscardCached(id) => {
+                self.cache.0.lock().unwrap().retain(|(of, _), _| *of != id)
+            }
+            Action::ReplaceExecutor(executor) => {
+                self.count("executor: replaced");
+                self.end_process(executor);
+            }
+            Action::RefuseExecutor { executor, .. } | Action::ExecutorRemoved(executor) => {
+                self.processes[executor.0 as usize].registered = false;
+                self.cache.0.lock().unwrap().retain(|_, at| *at != executor);
+                self.within(500, Happening::Starts);
+            }
+            Action::Reregister(executor) => self.end_process(executor),
+        }
+    }
+
+    fn observe(&mut self, event: &SparkEvent) {
+        self.count(match event {
+            SparkEvent::TaskStart(it) if it.task_info.speculative => "task: speculative",
+            SparkEvent::TaskEnd(end) => match end.reason {
+                TaskEndReason::Success => "task: succeeded",
+                TaskEndReason::Resubmitted => "task: resubmitted",
+                TaskEndReason::FetchFailed(_) => "task: fetch failed",
+                TaskEndReason::TaskKilled(_) => "task: killed",
+                TaskEndReason::TaskCommitDenied(_) => "task: commit denied",
+                TaskEndReason::ExecutorLostFailure(_) => "task: executor lost",
+                _ => "task: failed",
+            },
+            SparkEvent::StageCompleted(it) => match &it.stage_info.failure_reason {
+                Some(reason) if reason.starts_with("Shuffle") => "stage: rolled back",
+                _ => return,
+            },
+            SparkEvent::ExecutorExcluded(_) => "executor: excluded",
+            SparkEvent::ExecutorRemoved(_) => "executor: removed",
+            _ => return,
+        });
+    }
+
+    fn check_success(&mut self, id: u32) {
+        let job = &self.scenario.jobs[id as usize];
+        let wanted = job
+            .partitions
+            .clone()
+            .unwrap_or_else(|| (0..job.dataset.partitions).collect());
+        assert_eq!(
+            self.delivered.range((id, 0)..(id + 1, 0)).count(),
+            wanted.len()
+        );
+        let mut whole = Data::default();
+        for partition in wanted {
+            let data = &self.delivered[&(id, partition)];
+            assert_eq!(
+                data.content,
+                self.expected[job.dataset.id.0 as usize][partition as usize].content
+            );
+            assert_eq!(*data, self.committed[&(id, partition)]);
+            assert!(self.accumulated.contains(&accumulator(None, id, partition)));
+            whole.absorb(data);
+        }
+        assert!(!whole.torn, "job {id} mixes two runs of a map task");
+        for (shuffle, parent) in (0..).map(ShuffleId).zip(&self.scenario.shuffled) {
+            let counted = |at| {
+                self.accumulated
+                    .contains(&accumulator(Some(shuffle), id, at))
+            };
+            assert!(!self.tracker.is_complete(shuffle) || (0..parent.partitions).all(counted));
+        }
+        self.count("job: succeeded");
+    }
+
+    /// An error must have a cause in the scenario.
+    fn check_failure(&mut self, job: JobId, error: &JobError) {
+        let Scenario {
+            config,
+            task_failures,
+            disasters,
+            nondeterministic,
+            ..
+        } = &self.scenario;
+        let faulty = task_failures + disasters > 0;
+        let loses_output = *disasters > 0 || faulty && config.exclusion.is_some();
+        let text = error.to_string();
+        let (what, possible) = match error {
+            JobError::Cancelled(_) => ("job: cancelled", self.cancelled.contains(&job)),
+            JobError::OutputChanged { .. } => (
+                "job: output changed",
+                loses_output && !nondeterministic.is_empty(),
+            ),
+            _ if text.contains("most recent failure: Lost task") => {
+                ("job: task failed too often", faulty)
+            }
+            _ if text.contains("maximum allowable") => {
+                ("job: stage failed too often", loses_output)
+            }
+            _ if text.contains("cannot run anywhere") => {
+                ("job: nowhere to run", faulty && config.exclusion.is_some())
+            }
+            _ => panic!("unexpected: {text}"),
+        };
+        assert!(possible, "without a cause: {text}");
+        self.count(what);
+    }
+}

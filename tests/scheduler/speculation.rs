@@ -1,0 +1,96 @@
+use std::time::Duration;
+
+use flintbus::env::commit_coordinator::CommitCoordinator;
+use flintbus::events::TaskEndReason;
+use flintbus::scheduler::{Input, SchedulerConfig, SpeculationConfig};
+
+use crate::rig::*;
+
+/// Ten tasks on two hosts; nine have read 1,000 records in 1 s, and the last runs on.
+fn one_straggler() -> (Rig, Launched) {
+    let speculation = Some(SpeculationConfig::default());
+    let config = SchedulerConfig {
+        speculation,
+        ..SchedulerConfig::local(1)
+    };
+    let mut rig = Rig::new(config, &[("a", 5), ("b", 5)]);
+    rig.submit(&source(10));
+    rig.wait(1000);
+    for partition in 0..9 {
+        let mut report = Rig::success(&rig.task(0, partition), 0);
+        report.metrics.input.records_read = 1000;
+        rig.send(Input::TaskEnded(report));
+    }
+    let slow = rig.task(0, 9);
+    (rig, slow)
+}
+
+#[test]
+fn a_straggler_gets_one_copy_on_another_host_and_the_loser_is_killed() {
+    let (mut rig, slow) = one_straggler();
+    rig.wait(2000);
+    assert_eq!(rig.running.len(), 1);
+    rig.wait(10_000);
+    let copy = rig.task(0, 9);
+    assert_eq!(
+        (rig.running.len(), rig.count("SpeculativeTaskSubmitted")),
+        (2, 1)
+    );
+    assert!(copy.executor != slow.executor && rig.info(&copy).speculative);
+    let granted = [&copy, &slow].map(|task| rig.commits.can_commit(task.stage, 9, task.id));
+    assert_eq!(granted, [true, false]);
+    rig.succeed(&copy);
+    assert_eq!(rig.killed(), [slow.id]);
+    rig.fail(&slow, error("interrupted"));
+    assert!(matches!(
+        rig.end_reasons(&slow)[..],
+        [TaskEndReason::TaskKilled(_)]
+    ));
+    rig.run_to_end();
+    assert_eq!(rig.scheduler.next_tick(), None);
+}
+
+#[test]
+fn a_task_that_merely_has_more_to_read_gets_twice_as_long() {
+    let (mut rig, slow) = one_straggler();
+    rig.wait(1000);
+    rig.send(Input::Heartbeat {
+        executor: slow.executor,
+        records_read: vec![(slow.id, 1900)],
+    });
+    rig.wait(4000);
+    assert_eq!(rig.running.len(), 1);
+    rig.wait(100);
+    assert_eq!(rig.running.len(), 2);
+}
+
+#[test]
+fn no_copy_runs_on_the_same_host() {
+    let (mut rig, slow) = one_straggler();
+    rig.lose(1 - slow.executor.0);
+    rig.wait(10_000);
+    assert_eq!(rig.running.len(), 1);
+    rig.run_to_end();
+}
+
+#[test]
+fn a_lone_task_needs_a_fixed_threshold() {
+    for (duration_threshold, copies) in [(None, 1), (Some(Duration::from_secs(5)), 2)] {
+        let speculation = Some(SpeculationConfig {
+            duration_threshold,
+            ..Default::default()
+        });
+        let mut rig = Rig::new(
+            SchedulerConfig {
+                speculation,
+                ..plain()
+            },
+            &[("a", 1), ("b", 1)],
+        );
+        rig.submit(&source(1));
+        rig.wait(5000);
+        assert_eq!(rig.running.len(), 1);
+        rig.wait(100);
+        assert_eq!(rig.running.len(), copies);
+    }
+}
