@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::stages::Stages;
-use super::{Stage, StageStatus, TaskTally, Timestamp};
+use super::{Stage, StageStatus, TaskTally, Timestamp, forget_oldest};
 use crate::events::{JobEnd, JobResult, JobStart, StageInfo};
 
 /// Where a job stands.
@@ -32,7 +32,7 @@ impl JobStatus {
     }
 }
 
-/// A job. Its counts stay as they were when it ended.
+/// A job. Tasks that outlive it still count.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Job {
@@ -137,7 +137,8 @@ impl Jobs {
     }
 
     pub(super) fn end(&mut self, end: &JobEnd, stages: &mut Stages) {
-        let Some(job) = running(&mut self.by_id, end.job_id) else {
+        let job = self.by_id.get_mut(&end.job_id);
+        let Some(job) = job.filter(|job| job.status == JobStatus::Running) else {
             return;
         };
         for stage_id in job.stage_ids.clone() {
@@ -156,7 +157,15 @@ impl Jobs {
             }
         };
         job.completion_time = Timestamp::known(end.completion_time);
-        job.tasks.close();
+        if job.tasks.active == 0 {
+            job.tasks.close();
+        }
+    }
+
+    pub(super) fn retain(&mut self, most: usize) {
+        forget_oldest(&mut self.by_id, most, |job| {
+            job.status != JobStatus::Running
+        });
     }
 
     /// Counts the stage as active in the running jobs that need it, and returns their ids.
@@ -168,7 +177,7 @@ impl Jobs {
                 .flatten()
                 .copied(),
         );
-        self.for_each_running(&ids, |job| {
+        self.change_each(&ids, |job| {
             job.completed_stages.remove(&stage_id);
             job.active_stages += 1;
         });
@@ -176,7 +185,7 @@ impl Jobs {
     }
 
     pub(super) fn stage_completed(&mut self, stage: &Stage) {
-        self.for_each_running(&stage.job_ids, |job| {
+        self.change_each(&stage.job_ids, |job| {
             job.active_stages -= 1;
             match stage.status {
                 StageStatus::Complete => _ = job.completed_stages.insert(stage.stage_id),
@@ -186,17 +195,11 @@ impl Jobs {
         });
     }
 
-    pub(super) fn for_each_running(&mut self, ids: &[i64], mut change: impl FnMut(&mut Job)) {
+    pub(super) fn change_each(&mut self, ids: &[i64], mut change: impl FnMut(&mut Job)) {
         for &id in ids {
-            if let Some(job) = running(&mut self.by_id, id) {
+            if let Some(job) = self.by_id.get_mut(&id) {
                 change(job);
             }
         }
     }
-}
-
-fn running(jobs: &mut BTreeMap<i64, Box<Job>>, id: i64) -> Option<&mut Job> {
-    jobs.get_mut(&id)
-        .map(Box::as_mut)
-        .filter(|job| job.status == JobStatus::Running)
 }

@@ -27,6 +27,11 @@ use crate::events::{Gap, SparkEvent};
 pub struct StatusListener(Arc<Mutex<AppStatus>>);
 
 impl StatusListener {
+    /// A listener that adds to `status`, such as one from [`AppStatus::retaining`].
+    pub fn new(status: AppStatus) -> Self {
+        Self(Arc::new(Mutex::new(status)))
+    }
+
     /// The status so far. The listener waits for as long as the result is held.
     pub fn read(&self) -> impl Deref<Target = AppStatus> + '_ {
         self.lock()

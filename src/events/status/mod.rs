@@ -10,6 +10,8 @@ mod stages;
 mod tally;
 mod totals;
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 use serde::{Serialize, Serializer};
 
@@ -28,8 +30,8 @@ use stages::Stages;
 
 /// What has happened in an application so far, counted as Spark's History Server counts it.
 ///
-/// Jobs, stages and executors serialize as that server's REST answers. Nothing is forgotten, so
-/// memory grows with their number; a task takes memory only while it runs.
+/// Jobs, stages and executors serialize as that server's REST answers. By default nothing is
+/// forgotten, so memory grows with their number; a task takes memory only while it runs.
 #[derive(Debug, Default)]
 pub struct AppStatus {
     application: Application,
@@ -38,9 +40,20 @@ pub struct AppStatus {
     executors: Executors,
     /// For each running task, what its heartbeats have already added to its stage.
     running_tasks: HashMap<i64, Option<Box<StageTotals>>>,
+    /// How many jobs and stages to keep.
+    retention: Option<(usize, usize)>,
 }
 
 impl AppStatus {
+    /// A status for an application that may never end. Once it has a tenth more than `jobs` jobs or
+    /// `stages` stages, it forgets the oldest that have ended.
+    pub fn retaining(jobs: usize, stages: usize) -> Self {
+        Self {
+            retention: Some((jobs, stages)),
+            ..Self::default()
+        }
+    }
+
     /// The application itself.
     pub fn application(&self) -> &Application {
         &self.application
@@ -79,7 +92,13 @@ impl AppStatus {
             SparkEvent::TaskStart(start) => self.start_task(start),
             SparkEvent::TaskEnd(end) => self.end_task(end),
             SparkEvent::JobStart(start) => self.jobs.start(start, &mut self.stages),
-            SparkEvent::JobEnd(end) => self.jobs.end(end, &mut self.stages),
+            SparkEvent::JobEnd(end) => {
+                self.jobs.end(end, &mut self.stages);
+                if let Some((jobs, stages)) = self.retention {
+                    self.jobs.retain(jobs);
+                    self.stages.retain(stages);
+                }
+            }
             SparkEvent::StageSubmitted(submitted) => {
                 let jobs = self.jobs.stage_submitted(submitted.stage_info.stage_id);
                 self.stages.submit(submitted, jobs);
@@ -104,7 +123,7 @@ impl AppStatus {
         if let Some(stage) = self.stages.live(start.stage_id, start.stage_attempt_id) {
             stage.start_task(start.task_info.launch_time);
             self.jobs
-                .for_each_running(&stage.job_ids, |job| job.tasks.start());
+                .change_each(&stage.job_ids, |job| job.tasks.start());
         }
     }
 
@@ -124,7 +143,7 @@ impl AppStatus {
         );
         stage.tasks.end(end);
         self.jobs
-            .for_each_running(&stage.job_ids, |job| job.tasks.end(end));
+            .change_each(&stage.job_ids, |job| job.tasks.end(end));
         stage.retire_if_done();
     }
 
@@ -149,6 +168,21 @@ impl AppStatus {
             raise_peaks(&mut stage.peak_executor_metrics, Some(metrics));
         }
     }
+}
+
+/// Takes the first entries that have ended out of an overfull map, and returns whether it did.
+fn forget_oldest<K: Ord, V>(
+    all: &mut BTreeMap<K, V>,
+    most: usize,
+    has_ended: impl Fn(&V) -> bool,
+) -> bool {
+    let excess = all.len().saturating_sub(most);
+    excess > most / 10
+        && all
+            .extract_if(.., |_, one| has_ended(one))
+            .take(excess)
+            .count()
+            > 0
 }
 
 /// A task's end without executor metrics reads as zeros, and so still makes the peaks appear.

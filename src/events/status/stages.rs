@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::{StageTotals, TaskTally, Timestamp};
+use super::{StageTotals, TaskTally, Timestamp, forget_oldest};
 use crate::events::{Accumulable, ExecutorMetrics, StageInfo, StageSubmitted};
 
 /// Where an attempt of a stage stands.
@@ -123,8 +123,10 @@ impl Stage {
 /// The stages of a loop have the same long call site, which is kept once.
 fn share(text: &Arc<str>, texts: &mut HashSet<Arc<str>>) -> Arc<str> {
     texts.get(text).cloned().unwrap_or_else(|| {
-        texts.insert(text.clone());
-        text.clone()
+        // A copy, so that `retain` can tell by the reference count whether a stage still uses it.
+        let copy = Arc::<str>::from(&**text);
+        texts.insert(copy.clone());
+        copy
     })
 }
 
@@ -195,6 +197,13 @@ impl Stages {
             (None, None) => StageStatus::Skipped,
         };
         Some(stage)
+    }
+
+    pub(super) fn retain(&mut self, most: usize) {
+        self.replaced_runs.clear();
+        if forget_oldest(&mut self.by_attempt, most, |stage| stage.retired) {
+            self.texts.retain(|text| Arc::strong_count(text) > 1);
+        }
     }
 
     pub(super) fn skip_pending(&mut self, stage_id: i64, mut on_skip: impl FnMut(&Stage)) {

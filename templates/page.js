@@ -1,0 +1,311 @@
+"use strict";
+
+const box = document.getElementById("timeline");
+const canvas = box.querySelector("canvas");
+const pen = canvas.getContext("2d");
+const tip = document.getElementById("tip");
+const selection = document.getElementById("selection");
+const reset = document.getElementById("reset");
+const { length, jobs, stages, executors } = JSON.parse(box.dataset.timeline);
+
+const LEFT = 112;
+const RIGHT = 18;
+const AXIS = 26;
+const GAP = 14;
+const STAGE_COLOURS = 6;
+const OUTCOMES = ["succeeded", "failed", "killed", "running"];
+const everything = [0, Math.max(length, 1)];
+let [from, to] = everything;
+let width = 0;
+let colours = {};
+
+// A lane holds four numbers for each task; the first becomes its start.
+const lanes = executors.flatMap((executor) => executor.lanes);
+for (const lane of lanes) {
+  for (let i = 4; i < lane.length; i += 4) lane[i] += lane[i - 4] + lane[i - 3];
+}
+
+const x = (time) => LEFT + ((time - from) / (to - from)) * width;
+const timeAt = (left) => from + Math.min(Math.max((left - LEFT) / width, 0), 1) * (to - from);
+const largest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), 0);
+const stageColour = (index) => colours[`stage-${Math.max(index, 0) % STAGE_COLOURS}`];
+
+function clock(millis, decimals = 3) {
+  const scale = 10 ** (3 - decimals);
+  const rounded = Math.round(millis / scale) * scale;
+  const parts = [
+    [Math.floor(rounded / 3.6e6), "h"],
+    [Math.floor(rounded / 6e4) % 60, "m"],
+    [(rounded % 6e4) / 1000, "s"],
+  ];
+  return parts.filter(([value]) => value).map((part) => part.join("")).join(" ") || "0";
+}
+
+function label(text, middle, colour = colours.muted) {
+  pen.fillStyle = colour;
+  pen.textAlign = "left";
+  pen.fillText(text.length > 14 ? `${text.slice(0, 13)}…` : text, 18, middle, LEFT - 24);
+}
+
+function fillSpan(start, end, top, height, colour) {
+  const left = x(Math.max(start, from));
+  const span = x(Math.min(end, to)) - left;
+  pen.fillStyle = colour;
+  pen.fillRect(left, top, span > 4 ? span - 1 : Math.max(span, 1), height);
+  return [left, span];
+}
+
+// A band has a height, draws itself from `top`, and says what is at a point.
+function barBand(title, bars, colourOf) {
+  const count = largest(bars.map((bar) => bar.lane)) + 1;
+  const pitch = Math.min(22, 132 / count);
+  return {
+    height: count * pitch,
+    draw(top) {
+      label(title, top + 10, colours.ink);
+      bars.forEach((bar, index) => {
+        if (bar.end < from || bar.start > to) return;
+        const colour = { FAILED: colours.failed, RUNNING: colours.running, ACTIVE: colours.running }[bar.status];
+        const barTop = top + bar.lane * pitch;
+        const [left, span] = fillSpan(bar.start, bar.end, barTop, pitch * 0.9, colour ?? colourOf(index));
+        if (pitch < 14 || span < 20) return;
+        const texts = [`${bar.label}  ${bar.name}`, bar.label, bar.label.split(" ")[1]];
+        pen.fillStyle = colours.card;
+        pen.fillText(texts.find((text) => pen.measureText(text).width < span - 10) ?? "", left + 5, barTop + pitch * 0.47);
+      });
+    },
+    find(time, y, slack) {
+      const lane = Math.floor(y / pitch);
+      const near = (margin) => bars.find((bar) => bar.lane === lane && bar.start - margin <= time && time <= bar.end + margin);
+      const bar = near(0) ?? near(slack);
+      return bar && { ...bar, text: `${bar.label}: ${bar.name}\n${bar.status.toLowerCase()}, ${clock(bar.end - bar.start)}` };
+    },
+  };
+}
+
+// The mean of a weighted count of spans in each pixel column.
+function perColumn(forEachSpan) {
+  const columns = Math.ceil(width);
+  const steps = new Float64Array(columns + 2);
+  const step = (time, weight) => {
+    const at = x(time) - LEFT;
+    const column = Math.floor(at);
+    steps[column] += weight * (column + 1 - at);
+    steps[column + 1] += weight * (at - column);
+  };
+  forEachSpan((start, end, weight) => {
+    if (end <= from || start >= to) return;
+    step(Math.max(start, from), weight);
+    step(Math.min(end, to), -weight);
+  });
+  for (let column = 1; column < columns; column++) steps[column] += steps[column - 1];
+  return steps.subarray(0, columns);
+}
+
+function loadBand() {
+  const height = 64;
+  let running = [];
+  let slots = [];
+  return {
+    height,
+    draw(top) {
+      slots = perColumn((add) => executors.forEach((one) => add(one.start, one.end, one.slots)));
+      running = perColumn((add) => {
+        for (const lane of lanes) for (let i = 0; i < lane.length; i += 4) add(lane[i], lane[i] + lane[i + 1], 1);
+      });
+      const peak = Math.max(largest(slots), largest(running), 1);
+      for (const [values, colour] of [[slots, colours.idle], [running, colours.accent]]) {
+        pen.fillStyle = colour;
+        pen.beginPath();
+        pen.moveTo(LEFT, top + height);
+        values.forEach((value, column) => {
+          pen.lineTo(LEFT + column, top + height * (1 - value / peak));
+          pen.lineTo(LEFT + column + 1, top + height * (1 - value / peak));
+        });
+        pen.lineTo(LEFT + values.length, top + height);
+        pen.fill();
+      }
+      label("Running tasks", top + 8, colours.ink);
+      label(`0 to ${Math.round(peak)}`, top + 25);
+    },
+    find(time) {
+      const column = Math.min(Math.floor(x(time) - LEFT), running.length - 1);
+      return { text: `at ${clock(time)}\n${Math.abs(running[column]).toFixed(1)} tasks in ${Math.round(slots[column])} slots` };
+    },
+  };
+}
+
+function executorBand() {
+  const laneCount = (executor) => Math.max(executor.lanes.length, 1);
+  const total = executors.reduce((sum, executor) => sum + laneCount(executor), 0);
+  const gap = executors.length <= 40 ? 5 : 0;
+  const pitch = Math.min(16, 440 / total);
+  let height = 0;
+  const tops = executors.map((executor) => (height += laneCount(executor) * pitch + gap) - laneCount(executor) * pitch - gap);
+
+  // Lanes thinner than a pixel share a row, and a pixel is painted once however many tasks it
+  // holds. That bounds the drawing by the canvas's size instead of by the number of tasks.
+  function drawLane(lane, top, painted, wanted) {
+    for (let i = 0; i < lane.length && lane[i] <= to; i += 4) {
+      const end = lane[i] + lane[i + 1];
+      if (end < from || !wanted(lane[i + 3])) continue;
+      const first = Math.floor(x(Math.max(lane[i], from)));
+      const last = Math.floor(x(Math.min(end, to)));
+      if (painted[first] && painted[last] && last - first < 3) continue;
+      painted.fill(1, first, last + 1);
+      const colour = lane[i + 3] ? colours[OUTCOMES[lane[i + 3]]] : stageColour(lane[i + 2]);
+      fillSpan(lane[i], end, top, pitch > 4 ? pitch - 1 : Math.max(pitch, 1), colour);
+    }
+  }
+
+  return {
+    height,
+    draw(top) {
+      let labelled = -Infinity;
+      executors.forEach((executor, index) => {
+        const [bandTop, bandHeight] = [top + tops[index], laneCount(executor) * pitch];
+        if (executor.end >= from && executor.start <= to) fillSpan(executor.start, executor.end, bandTop, bandHeight, colours.idle);
+        if (bandTop - labelled < 15) return;
+        label(/^\d+$/.test(executor.id) ? `Executor ${executor.id}` : executor.id, bandTop + 7);
+        labelled = bandTop;
+      });
+      // Failures go last, so that no other task hides one.
+      const painted = new Uint8Array(LEFT + width + 2);
+      for (const failures of [false, true]) {
+        let row = -1;
+        executors.forEach((executor, index) => {
+          executor.lanes.forEach((lane, number) => {
+            const laneTop = top + tops[index] + number * pitch;
+            if (row !== Math.floor(laneTop)) painted.fill(0);
+            row = Math.floor(laneTop);
+            drawLane(lane, pitch < 1 ? row : laneTop, painted, (outcome) => (OUTCOMES[outcome] === "failed") === failures);
+          });
+          if (executor.removed && executor.end >= from && executor.end <= to) {
+            fillSpan(executor.end, executor.end, top + tops[index], laneCount(executor) * pitch, colours.ink);
+          }
+        });
+      }
+    },
+    find(time, y, slack) {
+      const index = tops.findLastIndex((top) => top <= y);
+      const executor = executors[index];
+      const lane = executor.lanes[Math.floor((y - tops[index]) / pitch)] ?? [];
+      for (let i = 0; i < lane.length && lane[i] <= time + slack; i += 4) {
+        const [start, millis, stage, outcome] = lane.slice(i, i + 4);
+        if (start + millis < time) continue;
+        const of = stages[stage] ? `${stages[stage].label}: ${stages[stage].name}\n` : "";
+        return { start, end: start + millis, text: `${of}a task on executor ${executor.id}, ${OUTCOMES[outcome]}, ${clock(millis)}` };
+      }
+      return { text: `Executor ${executor.id}${executor.removed ? `, removed at ${clock(executor.end)}` : ""}` };
+    },
+  };
+}
+
+const bands = [barBand("Jobs", jobs, () => colours.muted), barBand("Stages", stages, stageColour), loadBand(), executorBand()];
+let height = AXIS;
+for (const band of bands) {
+  band.top = height;
+  height += band.height + GAP;
+}
+
+function drawAxis() {
+  const least = ((to - from) * 110) / width;
+  const steps = [1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 3e4, 6e4, 12e4, 3e5, 6e5, 18e5, 36e5];
+  const step = steps.find((millis) => millis >= least) ?? Math.ceil(least / 36e5) * 36e5;
+  pen.textAlign = "center";
+  for (let tick = 0; tick <= width / 100; tick++) {
+    const time = (Math.ceil(from / step) + tick) * step;
+    if (time > to) break;
+    pen.fillStyle = colours.line;
+    pen.fillRect(Math.round(x(time)), AXIS - 6, 1, height - AXIS);
+    pen.fillStyle = colours.muted;
+    pen.fillText(clock(time), x(time), 9);
+  }
+}
+
+function draw() {
+  const style = getComputedStyle(box);
+  const names = ["card", "line", "ink", "muted", "accent", "idle", ...OUTCOMES.slice(1)];
+  for (let index = 0; index < STAGE_COLOURS; index++) names.push(`stage-${index}`);
+  colours = Object.fromEntries(names.map((name) => [name, style.getPropertyValue(`--${name}`)]));
+  width = Math.max(box.clientWidth - LEFT - RIGHT, 50);
+  canvas.style.height = `${height}px`;
+  canvas.width = box.clientWidth * devicePixelRatio;
+  canvas.height = height * devicePixelRatio;
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.font = "12px system-ui, sans-serif";
+  pen.textBaseline = "middle";
+  drawAxis();
+  for (const band of bands) band.draw(band.top);
+  reset.hidden = from === everything[0] && to === everything[1];
+  box.dataset.tasksDrawn = lanes.reduce((sum, lane) => sum + lane.length / 4, 0);
+}
+
+function zoom(start, end, margin = 0) {
+  const extra = Math.max((end - start) * margin, (10 - (end - start)) / 2);
+  [from, to] = [Math.max(start - extra, 0), end + extra];
+  draw();
+}
+
+function itemAt({ offsetX, offsetY }) {
+  const band = bands.find(({ top, height }) => top <= offsetY && offsetY < top + height);
+  return offsetX >= LEFT && band?.find(timeAt(offsetX), offsetY - band.top, ((to - from) / width) * 2);
+}
+
+let dragStart = null;
+canvas.onpointerdown = (event) => {
+  dragStart = event.offsetX;
+  canvas.setPointerCapture(event.pointerId);
+};
+canvas.onpointermove = (event) => {
+  const item = dragStart === null && itemAt(event);
+  tip.hidden = !item;
+  selection.hidden = dragStart === null;
+  if (item) {
+    tip.textContent = item.text;
+    const flipped = event.offsetX > box.clientWidth / 2;
+    tip.style.left = `${event.offsetX + (flipped ? -tip.offsetWidth - 12 : 12)}px`;
+    tip.style.top = `${event.offsetY + 24}px`;
+  } else if (dragStart !== null) {
+    selection.style.left = `${Math.min(dragStart, event.offsetX)}px`;
+    selection.style.width = `${Math.abs(event.offsetX - dragStart)}px`;
+  }
+};
+canvas.onpointerup = (event) => {
+  const item = itemAt(event);
+  if (dragStart !== null && Math.abs(event.offsetX - dragStart) > 4) {
+    zoom(timeAt(Math.min(dragStart, event.offsetX)), timeAt(Math.max(dragStart, event.offsetX)));
+  } else if (item && "start" in item) {
+    zoom(item.start, item.end, 0.05);
+  }
+  canvas.onpointerleave();
+};
+canvas.onpointerleave = canvas.onpointercancel = () => {
+  dragStart = null;
+  tip.hidden = selection.hidden = true;
+};
+reset.onclick = () => zoom(...everything);
+
+for (const row of document.querySelectorAll("tr[data-zoom]:not([data-zoom=''])")) {
+  row.onclick = () => {
+    if (!getSelection().isCollapsed) return;
+    zoom(...row.dataset.zoom.split(" ").map(Number), 0.05);
+    box.parentElement.scrollIntoView({ behavior: "smooth" });
+  };
+}
+
+const textOrder = new Intl.Collator(undefined, { numeric: true });
+for (const heading of document.querySelectorAll("th")) {
+  heading.onclick = () => {
+    const sign = heading.ariaSort === "descending" ? 1 : -1;
+    for (const other of heading.parentElement.cells) other.ariaSort = null;
+    heading.ariaSort = sign < 0 ? "descending" : "ascending";
+    const body = heading.closest("table").tBodies[0];
+    const key = ({ cells }) => cells[heading.cellIndex].dataset.sort ?? cells[heading.cellIndex].textContent;
+    body.append(...[...body.rows].sort((a, b) => sign * textOrder.compare(key(a), key(b))));
+  };
+}
+
+addEventListener("resize", draw);
+matchMedia("(prefers-color-scheme: dark)").onchange = draw;
+draw();
