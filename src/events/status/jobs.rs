@@ -32,7 +32,7 @@ impl JobStatus {
     }
 }
 
-/// A job. Tasks that outlive it still count.
+/// A job. Tasks that outlive it count once the last one of their stage has ended.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Job {
@@ -83,6 +83,8 @@ impl Job {
 pub(super) struct Jobs {
     by_id: BTreeMap<i64, Box<Job>>,
     running_by_stage: HashMap<i64, BTreeSet<i64>>,
+    /// The tallies of ended jobs whose tasks are still ending. The History Server shows them late.
+    late_tallies: HashMap<i64, TaskTally>,
 }
 
 impl Jobs {
@@ -177,7 +179,7 @@ impl Jobs {
                 .flatten()
                 .copied(),
         );
-        self.change_each(&ids, |job| {
+        self.for_each_running(&ids, |job| {
             job.completed_stages.remove(&stage_id);
             job.active_stages += 1;
         });
@@ -185,7 +187,7 @@ impl Jobs {
     }
 
     pub(super) fn stage_completed(&mut self, stage: &Stage) {
-        self.change_each(&stage.job_ids, |job| {
+        self.for_each_running(&stage.job_ids, |job| {
             job.active_stages -= 1;
             match stage.status {
                 StageStatus::Complete => _ = job.completed_stages.insert(stage.stage_id),
@@ -195,9 +197,30 @@ impl Jobs {
         });
     }
 
-    pub(super) fn change_each(&mut self, ids: &[i64], mut change: impl FnMut(&mut Job)) {
+    pub(super) fn count_task(&mut self, stage: &Stage, count: impl Fn(&mut TaskTally)) {
+        for id in &stage.job_ids {
+            match self.by_id.get_mut(id) {
+                Some(job) if job.status == JobStatus::Running => count(&mut job.tasks),
+                Some(job) => {
+                    let late = self
+                        .late_tallies
+                        .entry(*id)
+                        .or_insert_with(|| job.tasks.clone());
+                    count(late);
+                    if stage.retired {
+                        job.tasks = self.late_tallies.remove(id).unwrap_or_default();
+                    }
+                }
+                None => _ = self.late_tallies.remove(id),
+            }
+        }
+    }
+
+    fn for_each_running(&mut self, ids: &[i64], mut change: impl FnMut(&mut Job)) {
         for &id in ids {
-            if let Some(job) = self.by_id.get_mut(&id) {
+            if let Some(job) = self.by_id.get_mut(&id)
+                && job.status == JobStatus::Running
+            {
                 change(job);
             }
         }

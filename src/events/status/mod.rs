@@ -122,8 +122,7 @@ impl AppStatus {
         self.running_tasks.insert(start.task_info.task_id, None);
         if let Some(stage) = self.stages.live(start.stage_id, start.stage_attempt_id) {
             stage.start_task(start.task_info.launch_time);
-            self.jobs
-                .change_each(&stage.job_ids, |job| job.tasks.start());
+            self.jobs.count_task(stage, TaskTally::start);
         }
     }
 
@@ -142,9 +141,8 @@ impl AppStatus {
             end.executor_metrics.as_deref(),
         );
         stage.tasks.end(end);
-        self.jobs
-            .change_each(&stage.job_ids, |job| job.tasks.end(end));
         stage.retire_if_done();
+        self.jobs.count_task(stage, |tasks| tasks.end(end));
     }
 
     fn heartbeat(&mut self, heartbeat: &ExecutorMetricsUpdate) {

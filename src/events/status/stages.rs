@@ -81,7 +81,7 @@ pub struct Stage {
     pub(super) shuffle_push_enabled: bool,
     pub(super) shuffle_mergers_count: i64,
     /// Events no longer change it.
-    retired: bool,
+    pub(super) retired: bool,
 }
 
 impl Stage {
