@@ -15,19 +15,19 @@ use std::task::Waker;
 
 use super::contain::contain;
 use super::patience::Backoff;
-use super::sync::{AtomicU32, UnsafeCell};
+use super::sync::{AtomicU64, UnsafeCell};
 
 /// One thread has the list to itself.
-const HELD: u32 = 1;
+const HELD: u64 = 1;
 /// The list is not empty.
-const WAITERS: u32 = 2;
-/// The holder must wake the list before it lets go.
-const SIGNALLED: u32 = 4;
+const WAITERS: u64 = 2;
+/// The rest of the word counts signals, so a holder can tell that one came.
+const SIGNAL: u64 = 4;
 
 type Wakers = Vec<Option<Waker>>;
 
 pub(crate) struct Semaphore {
-    word: AtomicU32,
+    word: AtomicU64,
     list: UnsafeCell<List>,
     /// Emptied lists, so that neither side allocates in the steady state. They carry no data.
     spares: crossbeam_queue::ArrayQueue<Wakers>,
@@ -47,7 +47,7 @@ unsafe impl Sync for Semaphore {}
 impl Semaphore {
     pub(crate) fn new() -> Arc<Self> {
         Arc::new(Self {
-            word: AtomicU32::new(0),
+            word: AtomicU64::new(0),
             list: UnsafeCell::new(List::default()),
             spares: crossbeam_queue::ArrayQueue::new(2),
         })
@@ -56,29 +56,32 @@ impl Semaphore {
     /// Wakes everyone registered. Enters the kernel only to wake a sleeping thread.
     #[inline]
     pub(crate) fn signal(&self) {
-        let signalled = |word| {
-            Some(if word == 0 {
-                0
-            } else {
-                word | HELD | SIGNALLED
-            })
-        };
-        // Release: hands the changed condition to the Acquire in `edit` or `wake_all`, which is why
-        // even an idle word is written. Acquire: takes the list from the Release in `edit`.
-        if self.word.fetch_update(AcqRel, Relaxed, signalled) == Ok(WAITERS) {
-            self.wake_all();
+        // Release: hands the changed condition to the Acquire in `try_hold` or `wake_all`, which is
+        // why even an idle word is written.
+        while self.word.fetch_add(SIGNAL, Release) & (HELD | WAITERS) == WAITERS {
+            if self.try_hold().is_some() {
+                return self.wake_all();
+            }
         }
+    }
+
+    /// Takes the list if it is free, and returns the word as that leaves it.
+    fn try_hold(&self) -> Option<u64> {
+        // Acquire: pairs with the Release in `edit` and `wake_all` for the list, and with the one in
+        // `signal` for a waiter's condition.
+        let word = self.word.fetch_or(HELD, Acquire);
+        (word & HELD == 0).then_some(word | HELD)
     }
 
     /// Changes the list. `change` runs no users' code: wakers are cloned and dropped outside it.
     fn edit<T>(&self, change: impl FnOnce(&mut List) -> T) -> T {
         let mut backoff = Backoff::default();
-        let take = |word| (word & HELD == 0).then_some(HELD);
-        // Acquire: pairs with the Release below and in `wake_all` for the list, and with the one in
-        // `signal` for the waiter's condition.
-        while self.word.fetch_update(Acquire, Relaxed, take).is_err() {
-            backoff.pause();
-        }
+        let held = loop {
+            match self.try_hold() {
+                Some(held) => break held,
+                None => backoff.pause(),
+            }
+        };
         let (result, word) = self.list.with_mut(|list| {
             // SAFETY: this thread set `HELD`.
             let list = unsafe { &mut *list };
@@ -92,10 +95,10 @@ impl Semaphore {
                 },
             )
         });
-        // Release: hands the list to the Acquire above or in `signal`.
+        // Release: hands the list to the Acquire in `try_hold`. It fails if a signal came.
         if self
             .word
-            .compare_exchange(HELD, word, Release, Relaxed)
+            .compare_exchange(held, word, Release, Relaxed)
             .is_err()
         {
             self.wake_all();
@@ -114,7 +117,7 @@ impl Semaphore {
             list.vacant.clear();
             list.round += 1;
         });
-        // Release: hands the list to the Acquire in `edit`. Acquire: takes the conditions of signals
+        // Release: hands the list to the Acquire in `try_hold`. Acquire: takes the conditions of signals
         // left with this thread from the Release in `signal`; the wake passes them on.
         self.word.swap(0, AcqRel);
         // The first poster woken tends to take all the room, and to be the first back in the list.

@@ -13,6 +13,9 @@ use std::task::Wake;
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+/// A count that orders nothing and decides nothing, so models need not branch on it.
+pub(crate) type Statistic = AtomicU64;
+
 /// Whether a waiter may spin before it sleeps. Spinning changes no outcome, so models leave it out.
 pub(crate) const SPINS: bool = true;
 

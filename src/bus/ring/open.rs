@@ -38,9 +38,10 @@ impl<E> Ring<E> {
     /// Opens the next block and claims its first `wanted` slots. `None` if another poster was first.
     pub(super) fn open_next(&self, wanted: usize) -> Result<Option<Claim<'_, E>>, Refusal> {
         self.roster.with(|roster| {
+            let full = self.peek();
             if roster.end.is_some() {
                 return Err(Refusal::Stopped);
-            } else if self.peek().offset() < self.store.block_len {
+            } else if full.offset() < self.store.block_len {
                 return Ok(None);
             }
             self.check_room(roster)?;
@@ -71,7 +72,7 @@ impl<E> Ring<E> {
                     report_drops |= member.report_due;
                 }
             }
-            let old = self.swap_tail(opened.with_offset(wanted));
+            let old = self.swap_tail(full, opened.with_offset(wanted));
             orphans.extend(self.let_go_in_turn(old.block()));
             let chores = Chores {
                 bury_orphans: !orphans.is_empty(),
@@ -125,12 +126,15 @@ impl<E> Ring<E> {
     }
 
     /// Points the tail at a new block, keeping its flags. Returns the old tail.
-    fn swap_tail(&self, new: Tail) -> Tail {
+    fn swap_tail(&self, mut old: Tail, new: Tail) -> Tail {
         // Release: hands the emptied block to the Acquire in `advance`.
-        let swapped = self
-            .tail
-            .fetch_update(Release, Relaxed, |old| Some(new.with_flags_of(Tail(old)).0));
-        Tail(swapped.unwrap_or_else(|word| word))
+        while let Err(word) =
+            self.tail
+                .compare_exchange(old.0, new.with_flags_of(old).0, Release, Relaxed)
+        {
+            old = Tail(word);
+        }
+        old
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use crossbeam_utils::CachePadded;
 use super::ledger::Ledger;
 use super::store::BlockId;
 use crate::bus::semaphore::Semaphore;
-use crate::bus::sync::{ArrayQueue, AtomicBool, AtomicU64, JoinHandle, Mutex};
+use crate::bus::sync::{ArrayQueue, AtomicBool, AtomicU64, JoinHandle, Mutex, Statistic};
 use crate::bus::{Overflow, log};
 
 /// A hold on a block, and the offset at which the holder starts to read.
@@ -48,12 +48,12 @@ pub(crate) struct Seat {
 pub(crate) struct Meters {
     /// The reader will never again look at an event before this sequence number.
     cursor: AtomicU64,
-    pub(crate) delivered: AtomicU64,
+    pub(crate) delivered: Statistic,
     /// While this is above `delivered`, an event's callback is running.
-    pub(super) delivering_until: AtomicU64,
-    pub(crate) panics: AtomicU64,
-    pub(super) max_lag: AtomicU64,
-    pub(crate) busy_nanos: AtomicU64,
+    pub(super) delivering_until: Statistic,
+    pub(crate) panics: Statistic,
+    pub(super) max_lag: Statistic,
+    pub(crate) busy_nanos: Statistic,
 }
 
 /// The talk between a listener and those who flush or stop it. No post touches it.

@@ -1,0 +1,69 @@
+//! Drop counting under each policy.
+
+use crate::bus::Overflow::{self, Block, DropNewest, DropOldest};
+use crate::support::*;
+
+/// Two posters overrun a reader. A lossless witness, with room to spare, would double the threads, so
+/// the order is worked out afterwards: the first two events are in place, and the posters' follow.
+fn two_posters(overflow: Overflow) {
+    let (bus, mut events) = started(TINY);
+    let mut receiver = subscribe(&bus, overflow);
+    events.post(&bus, 2);
+    let posters = [(); 2].map(|()| events.post_from_thread(&bus, 1));
+    let seen = Seen::receive(&mut receiver, 4);
+    assert_eq!(posters.map(|poster| poster.join().unwrap()), [1, 1]);
+    let swapped = seen.all()[2] == Some(3) || seen.all()[3] == Some(2);
+    seen.assert_follows(if swapped {
+        &[0, 1, 3, 2]
+    } else {
+        &[0, 1, 2, 3]
+    });
+    assert!(overflow != Block || seen.ids().len() == 4);
+    seen.assert_accounts_for(&receiver.stats(), 4);
+    drop((receiver, bus));
+    events.assert_all_dropped_once();
+}
+
+pub fn block_with_two_posters() {
+    two_posters(Block);
+}
+
+pub fn drop_newest_with_two_posters() {
+    two_posters(DropNewest);
+}
+
+pub fn drop_oldest_with_two_posters() {
+    two_posters(DropOldest);
+}
+
+fn against_stop(overflow: Overflow) {
+    let (bus, mut events) = started(TINY);
+    let (seen, _handle) = Seen::listen(&bus, overflow);
+    events.post(&bus, 4);
+    seen.assert_accounts_for(&bus.stop().listeners[0], 4);
+    seen.assert_follows(&[0, 1, 2, 3]);
+    events.assert_all_dropped_once();
+}
+
+pub fn drop_newest_against_stop() {
+    against_stop(DropNewest);
+}
+
+pub fn drop_oldest_against_stop() {
+    against_stop(DropOldest);
+}
+
+/// A skipped reader joins the open block in its middle while a poster fills it.
+pub fn rejoin_against_post() {
+    let (bus, mut events) = started(TWO_SLOT_BLOCKS);
+    let mut receiver = subscribe(&bus, DropNewest);
+    events.post(&bus, 11);
+    Seen::receive(&mut receiver, 2);
+    let poster = events.post_from_thread(&bus, 2);
+    let seen = Seen::receive(&mut receiver, 11);
+    poster.join().unwrap();
+    seen.assert_follows(&Vec::from_iter(2..13));
+    assert_eq!(receiver.stats().dropped as usize, 11 - seen.ids().len());
+    drop((receiver, bus));
+    events.assert_all_dropped_once();
+}

@@ -1,0 +1,57 @@
+//! The models, one race each. Every one also checks that each payload is dropped exactly once, and
+//! never read afterwards.
+
+mod blocks;
+mod dropping;
+mod lifecycle;
+mod waking;
+
+use crate::Model;
+
+macro_rules! models {
+    ($($module:ident :: $name:ident: $preemptions:literal,)*) => {
+        pub const ALL: &[Model] = &[$(Model {
+            name: concat!(stringify!($module), "::", stringify!($name)),
+            preemptions: $preemptions,
+            run: $module::$name,
+        }),*];
+    };
+}
+
+// Each with its preemption bound.
+models! {
+    waking::listener: 2,
+    waking::listener_with_two_posters: 2,
+    waking::two_listeners: 2,
+    waking::poster: 2,
+    waking::poster_by_stop: 2,
+    waking::flusher_by_listener: 2,
+    waking::flusher_by_receiver: 2,
+    waking::two_flushers: 2,
+    waking::task_after_a_cancelled_receive: 2,
+    waking::task_beside_a_cancelled_post: 2,
+    blocks::reuse_beside_a_stuck_drop_newest: 2,
+    blocks::reuse_beside_a_stuck_drop_oldest: 2,
+    blocks::reuse_by_two_posters: 2,
+    blocks::two_readers_share_a_block: 2,
+    blocks::sweep_against_a_reader: 2,
+    blocks::flush_against_the_last_holder: 2,
+    lifecycle::start_against_post: 2,
+    lifecycle::start_against_start: 2,
+    lifecycle::stop_against_post: 2,
+    lifecycle::stop_against_batch: 2,
+    lifecycle::stop_against_stop: 2,
+    lifecycle::stop_against_flush: 2,
+    lifecycle::stop_inside_a_callback: 2,
+    lifecycle::stop_that_gives_up_against_delivery: 2,
+    lifecycle::attach_against_post: 2,
+    lifecycle::attach_against_stop: 2,
+    lifecycle::detach_against_post: 2,
+    lifecycle::receiver_drop_against_post: 2,
+    dropping::block_with_two_posters: 2,
+    dropping::drop_newest_with_two_posters: 2,
+    dropping::drop_oldest_with_two_posters: 2,
+    dropping::drop_newest_against_stop: 2,
+    dropping::drop_oldest_against_stop: 2,
+    dropping::rejoin_against_post: 2,
+}

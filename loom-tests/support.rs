@@ -1,0 +1,236 @@
+//! Payloads and listeners that let loom see every access, and that add no ordering of their own.
+
+use std::cell::Cell;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+
+use loom::cell::UnsafeCell;
+use loom::sync::Notify;
+use loom::thread::JoinHandle;
+
+use crate::bus::{
+    Bus, BusHandle, Listener, ListenerHandle, ListenerStats, Overflow, Receiver, RecvError,
+};
+
+/// Blocks of one slot, so that two posts reach the next block.
+pub const TINY: usize = 1;
+/// The smallest capacity with blocks of two slots.
+pub const TWO_SLOT_BLOCKS: usize = 8;
+
+/// After this many spins, an execution runs to its end without further branching. Two threads that
+/// spin for a third would otherwise take turns for ever.
+const SPINS_EXPLORED: u32 = 2;
+
+thread_local!(pub static SPINS: Cell<u32> = const { Cell::new(0) });
+
+/// Stands in for every spin, yield and short sleep.
+pub fn spin() {
+    if SPINS.replace(SPINS.get() + 1) == SPINS_EXPLORED {
+        loom::skip_branch();
+    }
+    loom::thread::yield_now();
+}
+
+/// Ends the race: the tidying up that follows runs in one order only.
+pub fn end_of_race() {
+    loom::skip_branch();
+}
+
+/// How often an event has been dropped. loom fails any read that is not ordered with the drop.
+struct Drops(UnsafeCell<u8>);
+
+// SAFETY: loom runs one thread at a time, and checks every access.
+unsafe impl Sync for Drops {}
+
+impl Drops {
+    fn get(&self) -> u8 {
+        // SAFETY: as above.
+        self.0.with(|drops| unsafe { *drops })
+    }
+}
+
+pub struct Event(u8, Arc<Drops>);
+
+impl Event {
+    pub fn id(&self) -> u8 {
+        assert_eq!(self.1.get(), 0, "event {} was read after its drop", self.0);
+        self.0
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: as for `Drops`.
+        self.1.0.with_mut(|drops| unsafe { *drops += 1 });
+    }
+}
+
+/// Makes events numbered from 0, and checks their drops.
+#[derive(Default)]
+pub struct Events(Vec<Arc<Drops>>);
+
+impl Events {
+    pub fn make(&mut self) -> Event {
+        let drops = Arc::new(Drops(UnsafeCell::new(0)));
+        self.0.push(Arc::clone(&drops));
+        Event(self.0.len() as u8 - 1, drops)
+    }
+
+    pub fn post(&mut self, bus: &BusHandle<Event>, count: usize) {
+        (0..count).for_each(|_| bus.post(self.make()).unwrap());
+    }
+
+    /// Posts `count` events from a new thread, which returns how many were accepted.
+    pub fn post_from_thread(&mut self, bus: &BusHandle<Event>, count: usize) -> JoinHandle<u64> {
+        let (bus, events) = (bus.clone(), Vec::from_iter((0..count).map(|_| self.make())));
+        loom::thread::spawn(move || {
+            events
+                .into_iter()
+                .filter_map(|event| bus.post(event).ok())
+                .count() as u64
+        })
+    }
+
+    pub fn assert_dropped(&self, count: usize) {
+        assert_eq!(
+            Vec::from_iter(self.0[..count].iter().map(|drops| drops.get())),
+            vec![1; count]
+        );
+    }
+
+    pub fn assert_all_dropped_once(&self) {
+        self.assert_dropped(self.0.len());
+    }
+}
+
+pub fn unstarted(capacity: usize) -> (Bus<Event>, Events) {
+    (
+        Bus::builder().capacity(capacity).build().unwrap(),
+        Events::default(),
+    )
+}
+
+pub fn started(capacity: usize) -> (Bus<Event>, Events) {
+    let (bus, events) = unstarted(capacity);
+    bus.start().unwrap();
+    (bus, events)
+}
+
+pub fn subscribe(bus: &BusHandle<Event>, overflow: Overflow) -> Receiver<Event> {
+    bus.listener("").overflow(overflow).subscribe().unwrap()
+}
+
+/// What a listener saw, in order: an event's id, or `None` for each event in a gap.
+#[derive(Clone, Default)]
+pub struct Seen(Arc<Mutex<Vec<Option<u8>>>>);
+
+impl Seen {
+    pub fn listen(
+        bus: &BusHandle<Event>,
+        overflow: Overflow,
+    ) -> (Self, ListenerHandle<Event, Self>) {
+        let seen = Self::default();
+        (
+            seen.clone(),
+            bus.listener("").overflow(overflow).spawn(seen).unwrap(),
+        )
+    }
+
+    /// Receives until `count` events are accounted for, or the end.
+    pub fn receive(receiver: &mut Receiver<Event>, count: usize) -> Self {
+        let mut seen = Self::default();
+        while seen.all().len() < count {
+            match receiver.recv() {
+                Ok(event) => seen.on_event(&event),
+                Err(RecvError::Gap(missed)) => seen.on_gap(missed),
+                Err(RecvError::Stopped) => break,
+            }
+        }
+        seen
+    }
+
+    pub fn all(&self) -> Vec<Option<u8>> {
+        self.0.lock().unwrap().clone()
+    }
+
+    pub fn ids(&self) -> Vec<u8> {
+        self.all().into_iter().flatten().collect()
+    }
+
+    /// The listener's statistics say just what it saw, which is everything it was owed.
+    pub fn assert_accounts_for(&self, stats: &ListenerStats, accepted: u64) {
+        let delivered = self.ids().len() as u64;
+        assert_eq!(self.all().len() as u64, accepted);
+        assert_eq!(
+            (stats.delivered, stats.dropped, stats.lag),
+            (delivered, accepted - delivered, 0)
+        );
+    }
+
+    /// Every event and every gap stands where `order` has it.
+    pub fn assert_follows(&self, order: &[u8]) {
+        let all = self.all();
+        assert_eq!(all.len(), order.len());
+        assert!(
+            all.iter()
+                .zip(order)
+                .all(|(seen, id)| seen.is_none_or(|seen| seen == *id)),
+            "{all:?} in {order:?}"
+        );
+    }
+}
+
+impl Listener<Event> for Seen {
+    fn on_event(&mut self, event: &Event) {
+        let id = event.id();
+        self.0.lock().unwrap().push(Some(id));
+    }
+
+    fn on_gap(&mut self, missed: u64) {
+        assert!(missed > 0);
+        self.0.lock().unwrap().extend((0..missed).map(|_| None));
+    }
+}
+
+struct Task {
+    notify: Notify,
+    woken: AtomicBool,
+}
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        self.woken.store(true, Relaxed);
+        self.notify.notify();
+    }
+}
+
+/// An executor that polls again only after a wake.
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    let task = Arc::new(Task {
+        notify: Notify::new(),
+        woken: AtomicBool::new(false),
+    });
+    let (waker, mut future) = (Waker::from(Arc::clone(&task)), pin!(future));
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return output;
+        }
+        if task.woken.load(Relaxed) {
+            spin();
+        }
+        task.notify.wait();
+        while !task.woken.swap(false, Relaxed) {
+            task.notify.wait();
+        }
+    }
+}
+
+/// Polls a future once and drops it, as a lost `select!` does.
+pub fn cancel<F: Future>(future: F) -> Option<F::Output> {
+    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
+    }
+}

@@ -1,0 +1,146 @@
+//! The dropping policies: isolation, gap notices and reports.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{sync::Arc, thread};
+
+use flintbus::{Overflow, TryRecvError};
+
+use crate::support::*;
+
+#[test]
+fn promise_4_a_stuck_dropping_listener_delays_no_post_and_no_other_listener() {
+    for overflow in DROPPING {
+        let bus = started(1024);
+        let (latch, _, stuck) = held(&bus, "stuck", overflow);
+        let next = Arc::new([0; 4].map(AtomicU64::new));
+        let seen = next.clone();
+        let in_order = move |event: &u64| {
+            assert_eq!(seen[*event as usize % 4].fetch_add(1, Relaxed), event / 4)
+        };
+        let healthy = bus.listener("healthy").spawn(in_order).unwrap();
+        thread::scope(|scope| {
+            for poster in 0..4 {
+                let bus = &bus;
+                scope.spawn(move || (0..250_000).for_each(|n| bus.post(n * 4 + poster).unwrap()));
+            }
+        });
+        healthy.flush(WATCHDOG).unwrap();
+        assert_eq!(
+            (healthy.stats().delivered, healthy.stats().panics),
+            (1_000_000, 0)
+        );
+        let stats = stuck.stats();
+        assert_eq!((stats.delivered, stats.lag + stats.dropped), (0, 1_000_001));
+        assert!(
+            (1024..=1280).contains(&stats.lag) && stats.max_lag == 1280,
+            "{stats:?}"
+        );
+        latch.open();
+        assert_accounted(&bus.stop().listeners[0], 1_000_001);
+    }
+}
+
+#[test]
+fn promise_4_a_stuck_listener_pins_a_bounded_number_of_payloads() {
+    for overflow in DROPPING {
+        let (bus, drops) = (started(64), Drops::default());
+        let _never_read = bus
+            .listener("stuck")
+            .overflow(overflow)
+            .subscribe()
+            .unwrap();
+        for posted in 1..=10_000 {
+            bus.try_post(drops.payload()).ok().unwrap();
+            assert!(posted - drops.count() <= 64 + 2 * 16);
+        }
+    }
+}
+
+#[test]
+fn promise_5_gaps_are_exact_and_in_place_and_a_last_gap_needs_no_later_post() {
+    let kept: [Vec<u64>; 2] = [(0..10).collect(), (0..2).chain(92..100).collect()];
+    for (overflow, kept) in DROPPING.into_iter().zip(kept) {
+        let bus = started(8);
+        let (latch, recorder, handle) = held(&bus, "lossy", overflow);
+        bus.post_batch(1..100).unwrap();
+        assert_eq!(handle.stats().dropped, 90);
+        latch.open();
+        eventually(|| recorder.accounted() == 100);
+        assert_eq!(recorder.events(), kept);
+        bus.post(100).unwrap();
+        assert_accounted(&bus.stop().listeners[0], 101);
+        assert!(
+            recorder
+                .calls()
+                .ends_with(&[Call::Event(100), Call::Flush, Call::Stop])
+        );
+    }
+}
+
+#[test]
+fn promise_5_a_gap_just_before_the_stop_is_told() {
+    let bus = started(8);
+    let mut receiver = bus
+        .listener("lossy")
+        .overflow(Overflow::DropNewest)
+        .subscribe()
+        .unwrap();
+    bus.post_batch(0..101).unwrap();
+    bus.stop();
+    assert!((0..10).all(|event| *receiver.try_recv().unwrap() == event));
+    assert_eq!(receiver.try_recv().unwrap_err(), TryRecvError::Gap(91));
+    assert_eq!(receiver.try_recv().unwrap_err(), TryRecvError::Stopped);
+}
+
+#[test]
+fn promise_5_the_first_drop_is_logged_at_once_and_the_rest_at_the_stop() {
+    for overflow in DROPPING {
+        let name = format!("logged {overflow:?}");
+        let (bus, log) = (started(4), log_of(&name));
+        let (latch, ..) = held(&bus, &name, overflow);
+        bus.post_batch(1..5).unwrap();
+        assert!(log().is_empty());
+        bus.post(5).unwrap();
+        assert!(log()[0].contains("dropped=1 total=1 "), "{:?}", log());
+        bus.post_batch(6..100).unwrap();
+        assert_eq!(log().len(), 1);
+        latch.open();
+        assert_eq!(bus.stop().listeners[0].dropped, 95);
+        assert_eq!(log().len(), 2);
+        assert!(log()[1].contains("dropped=94 total=95 "), "{:?}", log());
+    }
+}
+
+#[test]
+fn a_skipped_listener_that_has_room_again_gets_the_very_next_event() {
+    let bus = started(16);
+    let mut receiver = bus
+        .listener("lossy")
+        .overflow(Overflow::DropNewest)
+        .subscribe()
+        .unwrap();
+    bus.post_batch(0..21).unwrap();
+    assert!((0..5).all(|event| *receiver.try_recv().unwrap() == event));
+    bus.post(21).unwrap();
+    assert!((5..20).all(|event| *receiver.try_recv().unwrap() == event));
+    assert_eq!(receiver.try_recv().unwrap_err(), TryRecvError::Gap(1));
+    assert_eq!(*receiver.try_recv().unwrap(), 21);
+}
+
+#[test]
+fn listeners_stuck_at_different_times_each_keep_their_own_backlog() {
+    let bus = started(8);
+    let attach_and_fill = |n: u64| {
+        let receiver = bus
+            .listener("stuck")
+            .overflow(Overflow::DropNewest)
+            .subscribe()
+            .unwrap();
+        bus.post_batch(n * 100..(n + 1) * 100).unwrap();
+        receiver
+    };
+    let mut receivers: Vec<_> = (0..200).map(attach_and_fill).collect();
+    for (n, receiver) in (0..).zip(&mut receivers) {
+        assert!((0..8).all(|k| *receiver.try_recv().unwrap() == n * 100 + k));
+    }
+}
