@@ -4,6 +4,10 @@ mod bus;
 pub use bus::*;
 
 #[cfg(feature = "runtime")]
+pub mod context;
+#[cfg(feature = "runtime")]
+pub mod dataset;
+#[cfg(feature = "runtime")]
 pub mod env;
 #[cfg(feature = "eventlog")]
 pub mod eventlog;

@@ -5,6 +5,7 @@
 
 mod accumulators;
 mod allocation;
+pub(crate) mod backend;
 mod config;
 mod dag;
 mod graph;

@@ -1,0 +1,237 @@
+//! Actions: what a plan function returns, and how one becomes jobs.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::node::{Node, Shuffle, call_site};
+use super::{Data, Dataset};
+use crate::env::ids::{JobId, ShuffleId};
+use crate::env::serializer::Chunk;
+use crate::env::source::{self, Cursor, Source};
+use crate::env::task_context::{TaskContext, TaskResult};
+use crate::env::{Error, Result, lock};
+use crate::events::Properties;
+use crate::scheduler::backend::JobCode;
+use crate::scheduler::{Job, TaskOutput};
+
+/// Each step between two shuffles takes a few frames of a task's stack.
+const MAX_FUSED_STEPS: u32 = 5_000;
+
+type ResultTask = Arc<dyn Fn(&Rc<TaskContext>) -> TaskResult<Chunk> + Send + Sync>;
+type Driver<R> = Box<dyn Fn(&Jobs<'_>) -> Result<R> + Send + Sync>;
+
+/// Work that gives an `R`. Return it from a plan function to have it run.
+#[must_use = "an action runs only when a plan function returns it"]
+pub struct Action<R> {
+    call_site: Arc<str>,
+    result_task: ResultTask,
+    driver: Driver<R>,
+    node: Arc<Node>,
+}
+
+impl<R> fmt::Debug for Action<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Action ({})", self.call_site)
+    }
+}
+
+struct Stages {
+    result_task: ResultTask,
+    shuffles: BTreeMap<ShuffleId, Arc<Shuffle>>,
+    node: Arc<Node>,
+}
+
+impl JobCode for Stages {
+    fn run(
+        &self,
+        shuffle: Option<ShuffleId>,
+        task: &Rc<TaskContext>,
+    ) -> TaskResult<TaskOutput<Chunk>> {
+        match shuffle {
+            Some(shuffle) => (self.shuffles[&shuffle].map_task)(task).map(TaskOutput::Map),
+            None => (self.result_task)(task).map(TaskOutput::Value),
+        }
+    }
+}
+
+/// Runs an action's result tasks.
+pub(super) struct Jobs<'a> {
+    stages: Arc<Stages>,
+    call_site: &'a Arc<str>,
+    properties: &'a Properties,
+}
+
+impl Jobs<'_> {
+    /// Runs a job over these partitions, or all, and returns its tasks' values in order.
+    pub(super) fn values<T: Data>(&self, partitions: Option<Vec<u32>>) -> Result<Vec<T>> {
+        let Node {
+            services, shape, ..
+        } = &*self.stages.node;
+        // A shuffle's id is above those of the shuffles before it, so they are ready by its turn.
+        for shuffle in self.stages.shuffles.values() {
+            let mut preparation = lock(&shuffle.preparation);
+            if let Some(action) = &*preparation {
+                action.run(self.properties)?;
+                *preparation = None;
+            }
+        }
+        let results = services.scheduler.run(Job {
+            id: JobId(0),
+            plan: self.stages.clone(),
+            dataset: Arc::clone(shape),
+            partitions,
+            call_site: Arc::clone(self.call_site),
+            properties: self.properties.clone(),
+        })?;
+        services.env.serializers.format.decode_all(results)
+    }
+}
+
+impl<R> Action<R> {
+    pub(crate) fn run(&self, properties: &Properties) -> Result<R> {
+        let stages = Stages {
+            result_task: Arc::clone(&self.result_task),
+            shuffles: shuffles_of(&self.node)?,
+            node: Arc::clone(&self.node),
+        };
+        (self.driver)(&Jobs {
+            stages: Arc::new(stages),
+            call_site: &self.call_site,
+            properties,
+        })
+    }
+}
+
+/// All shuffles in a lineage.
+fn shuffles_of(last: &Node) -> Result<BTreeMap<ShuffleId, Arc<Shuffle>>> {
+    let (mut shuffles, mut seen, mut pending) = (BTreeMap::new(), HashSet::new(), vec![last]);
+    while let Some(node) = pending.pop() {
+        if node.depth > MAX_FUSED_STEPS {
+            let place = &node.shape.call_site;
+            return Err(Error::Usage(format!(
+                "{place} ends more than {MAX_FUSED_STEPS} steps without a shuffle between them"
+            )));
+        }
+        shuffles.extend(
+            node.shuffles
+                .iter()
+                .map(|shuffle| (shuffle.id, Arc::clone(shuffle))),
+        );
+        pending.extend(
+            node.parents
+                .iter()
+                .filter(|parent| seen.insert(parent.shape.id))
+                .map(|parent| &**parent),
+        );
+    }
+    Ok(shuffles)
+}
+
+impl<T: 'static> Dataset<T> {
+    /// `task` turns a partition into values, and `driver` runs jobs to get them.
+    #[track_caller]
+    pub(super) fn action<R>(
+        &self,
+        name: &str,
+        task: impl Fn(&TaskContext, Source<T>) -> TaskResult<Chunk> + Send + Sync + 'static,
+        driver: impl Fn(&Jobs<'_>) -> Result<R> + Send + Sync + 'static,
+    ) -> Action<R> {
+        let dataset = self.clone();
+        Action {
+            node: Arc::clone(&self.node),
+            call_site: call_site(name),
+            result_task: Arc::new(move |context| {
+                task(context, dataset.open(context, context.partition)?)
+            }),
+            driver: Box::new(driver),
+        }
+    }
+
+    /// The number of records.
+    #[track_caller]
+    pub fn count(&self) -> Action<u64> {
+        let task = |task: &TaskContext, records| {
+            let mut count = 0u64;
+            source::for_each(task, records, |_| {
+                count += 1;
+                Ok(())
+            })?;
+            Ok(task.env.serializers.format.encode(&count)?)
+        };
+        self.action("count", task, |jobs| {
+            Ok(jobs.values::<u64>(None)?.into_iter().sum())
+        })
+    }
+}
+
+impl<T: Data> Dataset<T> {
+    /// All records, in order. Serialized, they must fit in `spark.driver.maxResultSize`.
+    #[track_caller]
+    pub fn collect(&self) -> Action<Vec<T>> {
+        self.action("collect", self.send_first(usize::MAX), |jobs| {
+            jobs.values(None)
+        })
+    }
+
+    /// The first `count` records. It computes one partition, and then four times as many as before
+    /// until it has enough.
+    #[track_caller]
+    pub fn take(&self, count: usize) -> Action<Vec<T>> {
+        let partitions = self.partitions();
+        self.action("take", self.send_first(count), move |jobs| {
+            let (mut records, mut done) = (Vec::new(), 0);
+            while records.len() < count && done < partitions {
+                let end = done.saturating_mul(4).clamp(1, partitions);
+                records.extend(jobs.values(Some((done..end).collect()))?);
+                done = end;
+            }
+            records.truncate(count);
+            Ok(records)
+        })
+    }
+
+    /// All records combined in order by `f`, which must be associative; `None` if there are none.
+    #[track_caller]
+    pub fn reduce(&self, f: impl Fn(T, T) -> T + Send + Sync + 'static) -> Action<Option<T>> {
+        let f = Arc::new(f);
+        let in_task = Arc::clone(&f);
+        let task = move |task: &TaskContext, records| {
+            let mut records = Cursor::new(records);
+            let Some(mut total) = records.next(task)? else {
+                return Ok(Chunk::default());
+            };
+            while let Some(record) = records.next(task)? {
+                total = in_task(total, record);
+            }
+            Ok(task.env.serializers.format.encode(&total)?)
+        };
+        self.action("reduce", task, move |jobs| {
+            Ok(jobs.values(None)?.into_iter().reduce(&*f))
+        })
+    }
+
+    fn send_first(
+        &self,
+        count: usize,
+    ) -> impl Fn(&TaskContext, Source<T>) -> TaskResult<Chunk> + use<T> {
+        let limit = self.node.services.max_result_size;
+        move |task, records| {
+            let (mut records, mut chunk) = (Cursor::new(records), Chunk::default());
+            while (chunk.records as usize) < count
+                && let Some(record) = records.next(task)?
+            {
+                task.env.serializers.format.append(&record, &mut chunk)?;
+                // The scheduler checks the sum, but one partition must not fill the memory first.
+                if limit > 0 && chunk.bytes.len() as u64 > limit {
+                    let problem = format!(
+                        "one partition's result is larger than spark.driver.maxResultSize ({limit} bytes)"
+                    );
+                    return Err(Error::Usage(problem).into());
+                }
+            }
+            Ok(chunk)
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Frees files and blocks, on a thread of its own, once no dataset needs them.
+
+use std::sync::Arc;
+
+use crate::env::block_manager_master::Owner;
+use crate::env::ids::{DatasetId, ShuffleId};
+use crate::env::rpc::{Endpoint, EndpointRef, RpcEnv};
+use crate::env::{Env, Error, Events, Result};
+use crate::events::UnpersistRdd;
+use crate::scheduler::backend::SchedulerHandle;
+use crate::scheduler::backend::accumulators::Accumulators;
+
+pub(crate) const ENDPOINT: &str = "ContextCleaner";
+
+#[derive(Clone, Copy)]
+pub(super) enum Resource {
+    Shuffle(ShuffleId),
+    /// The cached partitions of a dataset that may be computed again.
+    Cache(DatasetId),
+    /// All that is known of a persisted dataset.
+    Dataset(DatasetId),
+    Broadcast(u32),
+}
+
+struct CleanerEndpoint {
+    env: Arc<Env>,
+    events: Events,
+    scheduler: SchedulerHandle,
+    accumulators: Arc<Accumulators>,
+}
+
+impl Endpoint for CleanerEndpoint {
+    type Request = Resource;
+    type Reply = ();
+
+    fn receive(&mut self, resource: Resource) -> Result<()> {
+        match resource {
+            Resource::Shuffle(shuffle) => {
+                self.scheduler.forget_shuffle(shuffle);
+                let removed = self.env.shuffles.remove(shuffle);
+                removed.map_err(|error| {
+                    Error::Runtime(format!("cannot remove shuffle {shuffle}: {error}"))
+                })?;
+            }
+            Resource::Cache(dataset) => {
+                self.env.blocks.remove_all(Owner::Dataset(dataset));
+                self.events.post(UnpersistRdd {
+                    rdd_id: dataset.0.into(),
+                });
+            }
+            Resource::Dataset(dataset) => {
+                self.accumulators.forget(Owner::Dataset(dataset));
+                self.receive(Resource::Cache(dataset))?;
+            }
+            Resource::Broadcast(id) => self.env.broadcasts.destroy(id),
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Cleaner(EndpointRef<Resource, ()>);
+
+impl Cleaner {
+    pub(super) fn start(
+        rpc: &RpcEnv,
+        env: Arc<Env>,
+        events: Events,
+        scheduler: SchedulerHandle,
+        accumulators: Arc<Accumulators>,
+    ) -> Result<Self> {
+        rpc.register(ENDPOINT, |_| {
+            Ok(CleanerEndpoint {
+                env,
+                events,
+                scheduler,
+                accumulators,
+            })
+        })
+        .map(Self)
+    }
+
+    pub(super) fn claim(&self, resource: Resource) -> Claim {
+        Claim(self.clone(), resource)
+    }
+
+    /// Returns when it is freed. Not for a listener's thread, since it may post.
+    pub(super) fn free_now(&self, resource: Resource) -> Result<()> {
+        self.0.ask(resource)
+    }
+}
+
+/// Keeps a resource for as long as it lives.
+pub(super) struct Claim(Cleaner, Resource);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        // A context that has stopped has freed everything.
+        let _ = self.0.0.send(self.1);
+    }
+}

@@ -1,0 +1,85 @@
+//! Datasets, and the plan functions that build them.
+//!
+//! A *plan function* takes a [`Plan`] and serializable arguments, chains steps on [`Dataset`]s, and
+//! returns an [`Action`]. [`Context::run`](crate::context::Context::run) runs it:
+//!
+//! ```
+//! use flintbus::context::{Conf, Context, Result};
+//! use flintbus::dataset::{Action, Plan};
+//!
+//! fn sums_by_remainder(plan: &Plan, (count, divisor): (u64, u64)) -> Result<Action<Vec<(u64, u64)>>> {
+//!     let numbers = plan.parallelize(0..count, 4);
+//!     Ok(numbers.map(move |n| (n % divisor, n)).reduce_by_key(|a, b| a + b).sort_by_key().collect())
+//! }
+//!
+//! let context = Context::builder(Conf::new("local[2]", "sums")?).plan(sums_by_remainder).start()?;
+//! assert_eq!(context.run(sums_by_remainder, (10, 2))?, [(0, 20), (1, 25)]);
+//! context.stop()?;
+//! # Ok::<(), flintbus::context::Error>(())
+//! ```
+//!
+//! Closures cannot be sent to another process, but a function's name and its arguments can: any
+//! process of the same binary can then build the same lineage. So a plan function must depend on
+//! nothing but its arguments, and do nothing but build.
+
+mod action;
+pub(crate) mod cleaner;
+mod join;
+mod narrow;
+mod node;
+mod persist;
+mod plan;
+mod range;
+mod shared;
+mod text_input;
+mod text_output;
+mod wide;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+pub use crate::env::block_manager::StorageLevel;
+pub use crate::env::serializer::Data;
+pub use action::Action;
+pub use narrow::Partition;
+pub use plan::Plan;
+pub(crate) use plan::Services;
+pub use shared::{Accumulator, Broadcast, Number, SharedDataset};
+
+/// Records of type `T`, in partitions that are computed when an [`Action`] needs them.
+///
+/// It exists only inside a plan function. Clones are cheap and name the same dataset.
+pub struct Dataset<T> {
+    node: Arc<node::Node>,
+    /// Whether these are pairs whose keys are partitioned by hash and sorted in each partition.
+    keyed: bool,
+    shuffle_partitions: Option<u32>,
+    records: PhantomData<fn() -> T>,
+}
+
+impl<T> Dataset<T> {
+    /// How many partitions it has.
+    pub fn partitions(&self) -> u32 {
+        self.node.shape.partitions
+    }
+}
+
+impl<T> Clone for Dataset<T> {
+    fn clone(&self) -> Self {
+        Self {
+            node: Arc::clone(&self.node),
+            ..*self
+        }
+    }
+}
+
+impl<T> fmt::Debug for Dataset<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Dataset {} ({})",
+            self.node.shape.id, self.node.shape.call_site
+        )
+    }
+}

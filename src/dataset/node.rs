@@ -1,0 +1,218 @@
+//! A dataset without its record type: one node of a lineage.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::panic::Location;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+
+use super::cleaner::{Claim, Resource};
+use super::{Action, Dataset, Services};
+use crate::env::ids::{DatasetId, ShuffleId};
+use crate::env::map_status::MapStatus;
+use crate::env::shuffle::writer::ShuffleWriter;
+use crate::env::source::Source;
+use crate::env::task_context::{TaskContext, TaskResult};
+use crate::events::StorageLevel;
+use crate::scheduler::{DatasetNode, Dependency};
+
+type Compute<T> = Box<dyn Fn(&Rc<TaskContext>, u32) -> TaskResult<Source<T>> + Send + Sync>;
+type MapTask = Box<dyn Fn(&Rc<TaskContext>) -> TaskResult<MapStatus> + Send + Sync>;
+
+pub(super) struct Node {
+    pub(super) services: Arc<Services>,
+    /// What the scheduler sees.
+    pub(super) shape: Arc<DatasetNode>,
+    /// How many steps one task goes through to compute it.
+    pub(super) depth: u32,
+    pub(super) parents: Vec<Arc<Node>>,
+    /// The shuffles that it reads.
+    pub(super) shuffles: Vec<Arc<Shuffle>>,
+    /// A `Compute<T>`.
+    compute: Box<dyn Any + Send + Sync>,
+}
+
+impl Node {
+    /// Drops the closures, whose references to the parents are then not the last.
+    fn unlink(&mut self) -> Vec<Arc<Self>> {
+        self.compute = Box::new(());
+        self.shuffles.clear();
+        std::mem::take(&mut self.parents)
+    }
+}
+
+impl Drop for Node {
+    /// A loop, since recursion through a long lineage would overflow the stack.
+    fn drop(&mut self) {
+        let mut links = self.unlink();
+        while let Some(parent) = links.pop() {
+            links.extend(Arc::into_inner(parent).iter_mut().flat_map(Self::unlink));
+        }
+    }
+}
+
+/// The map side of a shuffle.
+pub(super) struct Shuffle {
+    pub(super) id: ShuffleId,
+    parent: Arc<Node>,
+    pub(super) map_task: MapTask,
+    /// What must run, once, before the map tasks can.
+    pub(super) preparation: Mutex<Option<Action<()>>>,
+    _files: Claim,
+}
+
+impl Shuffle {
+    /// `write` takes a partition of `parent` to a committed output.
+    pub(super) fn new<T: 'static>(
+        parent: &Dataset<T>,
+        reducers: u32,
+        write: impl Fn(&Rc<TaskContext>, Source<T>, ShuffleWriter) -> TaskResult<MapStatus>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        let (services, input) = (&parent.node.services, parent.clone());
+        let id = ShuffleId(services.shuffle_ids.next());
+        Self {
+            id,
+            parent: Arc::clone(&parent.node),
+            map_task: Box::new(move |task| {
+                write(
+                    task,
+                    input.open(task, task.partition)?,
+                    ShuffleWriter::new(task, id, reducers),
+                )
+            }),
+            preparation: Mutex::new(None),
+            _files: services.cleaner.claim(Resource::Shuffle(id)),
+        }
+    }
+}
+
+/// Such as `map at src/main.rs:12`.
+#[track_caller]
+pub(super) fn call_site(operation: &str) -> Arc<str> {
+    let caller = Location::caller();
+    format!("{operation} at {}:{}", caller.file(), caller.line()).into()
+}
+
+/// A node in the making.
+pub(super) struct Step {
+    services: Arc<Services>,
+    shape: DatasetNode,
+    depth: u32,
+    parents: Vec<Arc<Node>>,
+    shuffles: Vec<Arc<Shuffle>>,
+    keyed: bool,
+}
+
+impl Step {
+    #[track_caller]
+    pub(super) fn new(services: &Arc<Services>, name: &str, partitions: u32) -> Self {
+        let shape = DatasetNode {
+            id: DatasetId(services.dataset_ids.next()),
+            name: name.into(),
+            call_site: call_site(name),
+            partitions,
+            storage: None,
+            dependencies: Vec::new(),
+            preferred_hosts: Vec::new(),
+        };
+        Self {
+            services: Arc::clone(services),
+            shape,
+            depth: 1,
+            parents: Vec::new(),
+            shuffles: Vec::new(),
+            keyed: false,
+        }
+    }
+
+    pub(super) fn id(&self) -> DatasetId {
+        self.shape.id
+    }
+
+    /// Partition `offset + i` is computed from partition `i` of `parent`.
+    pub(super) fn after<T>(mut self, parent: &Dataset<T>, offset: u32) -> Self {
+        self.shape.dependencies.push(Dependency::Narrow {
+            parent: Arc::clone(&parent.node.shape),
+            offset,
+        });
+        self.depth = self.depth.max(parent.node.depth + 1);
+        self.parents.push(Arc::clone(&parent.node));
+        self
+    }
+
+    pub(super) fn reading(mut self, shuffle: Shuffle) -> Self {
+        let parent = Arc::clone(&shuffle.parent.shape);
+        self.shape.dependencies.push(Dependency::Shuffle {
+            parent,
+            shuffle: shuffle.id,
+        });
+        self.parents.push(Arc::clone(&shuffle.parent));
+        self.shuffles.push(Arc::new(shuffle));
+        self
+    }
+
+    pub(super) fn stored(mut self, level: StorageLevel) -> Self {
+        self.shape.storage = Some(level);
+        self
+    }
+
+    pub(super) fn keyed(self, keyed: bool) -> Self {
+        Self { keyed, ..self }
+    }
+
+    /// `compute` opens the partition that it is given.
+    pub(super) fn build<T: 'static>(
+        self,
+        compute: impl Fn(&Rc<TaskContext>, u32) -> TaskResult<Source<T>> + Send + Sync + 'static,
+    ) -> Dataset<T> {
+        let Self {
+            services,
+            shape,
+            depth,
+            parents,
+            shuffles,
+            keyed,
+        } = self;
+        let compute = Box::new(Box::new(compute) as Compute<T>);
+        Dataset::of(
+            Arc::new(Node {
+                services,
+                shape: Arc::new(shape),
+                depth,
+                parents,
+                shuffles,
+                compute,
+            }),
+            keyed,
+        )
+    }
+}
+
+impl<T: 'static> Dataset<T> {
+    pub(super) fn of(node: Arc<Node>, keyed: bool) -> Self {
+        Self {
+            node,
+            keyed,
+            shuffle_partitions: None,
+            records: PhantomData,
+        }
+    }
+
+    pub(super) fn open(&self, task: &Rc<TaskContext>, partition: u32) -> TaskResult<Source<T>> {
+        let compute: &Compute<T> = self
+            .node
+            .compute
+            .downcast_ref()
+            .expect("a dataset has its node's type");
+        compute(task, partition)
+    }
+
+    /// Begins a step that has a partition for each of this dataset's.
+    #[track_caller]
+    pub(super) fn step(&self, name: &str) -> Step {
+        Step::new(&self.node.services, name, self.partitions()).after(self, 0)
+    }
+}

@@ -1,0 +1,295 @@
+//! What the driver shares with plans by passing it in their arguments: datasets, broadcast values
+//! and accumulators.
+//!
+//! Each handle serializes as an id. The driver's own copy also keeps alive what it names.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::Location;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use serde::{Deserialize, Serialize};
+
+use super::cleaner::{Claim, Resource};
+use super::{Data, Dataset, Plan, Services};
+use crate::env::ids::AccumulatorId;
+use crate::env::{Error, Result, lock};
+use crate::scheduler::Amount;
+use crate::scheduler::backend::accumulators;
+
+type Target = dyn Any + Send + Sync;
+
+/// Finds what a handle's id names.
+#[derive(Default)]
+pub(super) struct Registry {
+    targets: Mutex<HashMap<u32, Weak<Target>>>,
+    next: AtomicU32,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+struct Handle<T> {
+    application: u64,
+    id: u32,
+    #[serde(skip)]
+    target: Option<Arc<T>>,
+}
+
+impl<T: Send + Sync + 'static> Handle<T> {
+    fn new(services: &Services, target: T) -> Self {
+        let (id, target) = (
+            services.shared.next.fetch_add(1, Ordering::Relaxed),
+            Arc::new(target),
+        );
+        let mut targets = lock(&services.shared.targets);
+        if targets.len() == targets.capacity() {
+            targets.retain(|_, target| target.strong_count() > 0);
+        }
+        targets.insert(id, Arc::downgrade(&target) as Weak<Target>);
+        Self {
+            application: services.env.application,
+            id,
+            target: Some(target),
+        }
+    }
+
+    fn resolve(&self, services: &Services) -> Result<Arc<T>> {
+        let target = lock(&services.shared.targets)
+            .get(&self.id)
+            .and_then(Weak::upgrade);
+        let own = target.filter(|_| self.application == services.env.application);
+        own.and_then(|target| target.downcast().ok())
+            .ok_or_else(|| {
+                Error::Usage(
+                    "a plan was given a handle that was dropped or belongs to another context"
+                        .into(),
+                )
+            })
+    }
+
+    fn on_driver(&self) -> Result<&T> {
+        self.target.as_deref().ok_or_else(|| {
+            Error::Usage("only the driver's own handle can do this, not a plan's copy".into())
+        })
+    }
+}
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        Self {
+            target: self.target.clone(),
+            ..*self
+        }
+    }
+}
+
+macro_rules! handle_traits {
+    ($($name:ident),*) => {$(
+        impl<T> Clone for $name<T> {
+            fn clone(&self) -> Self {
+                Self(self.0.clone(), PhantomData)
+            }
+        }
+
+        impl<T> fmt::Debug for $name<T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_tuple(stringify!($name)).field(&self.0.id).finish()
+            }
+        }
+    )*};
+}
+
+handle_traits!(SharedDataset, Broadcast);
+
+/// A dataset that outlives its plan, from [`Context::share`](crate::context::Context::share).
+///
+/// Pass it to other plans, which open it with [`Plan::dataset`]. They share its shuffles' output
+/// and its cached partitions.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct SharedDataset<T>(Handle<Dataset<T>>, PhantomData<fn() -> T>);
+
+impl<T: 'static> SharedDataset<T> {
+    pub(crate) fn new(services: &Services, dataset: Dataset<T>) -> Self {
+        Self(Handle::new(services, dataset), PhantomData)
+    }
+
+    /// Frees its cached partitions now. They are cached again if it is computed again.
+    pub fn unpersist(&self) -> Result<()> {
+        let node = &self.0.on_driver()?.node;
+        node.services.check_may_wait("unpersist a dataset")?;
+        node.services
+            .cleaner
+            .free_now(Resource::Cache(node.shape.id))
+    }
+}
+
+struct BroadcastState {
+    services: Arc<Services>,
+    id: u32,
+    destroyed_at: OnceLock<&'static Location<'static>>,
+    _pieces: Claim,
+}
+
+impl BroadcastState {
+    fn live_id(&self) -> Result<u32> {
+        match self.destroyed_at.get() {
+            Some(place) => Err(Error::Usage(format!(
+                "broadcast {} was destroyed at {place}",
+                self.id
+            ))),
+            None => Ok(self.id),
+        }
+    }
+
+    fn value<T: Data>(&self) -> Result<Arc<T>> {
+        self.services.env.broadcasts.get(self.live_id()?)
+    }
+}
+
+/// A value that is stored once for all plans, from [`Context::broadcast`](crate::context::Context::broadcast).
+///
+/// Pass it to plans, which read it with [`Plan::value`].
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Broadcast<T>(Handle<BroadcastState>, PhantomData<fn() -> T>);
+
+impl<T: Data> Broadcast<T> {
+    pub(crate) fn new(services: &Arc<Services>, value: &T) -> Result<Self> {
+        let id = services.broadcast_ids.next();
+        let _pieces = services.cleaner.claim(Resource::Broadcast(id));
+        services.env.broadcasts.put(id, value)?;
+        let state = BroadcastState {
+            services: Arc::clone(services),
+            id,
+            destroyed_at: OnceLock::new(),
+            _pieces,
+        };
+        Ok(Self(Handle::new(services, state), PhantomData))
+    }
+
+    /// The value, on the driver.
+    pub fn value(&self) -> Result<Arc<T>> {
+        self.0.on_driver()?.value()
+    }
+
+    /// Frees the decoded copy. The value stays usable.
+    pub fn unpersist(&self) -> Result<()> {
+        let state = self.0.on_driver()?;
+        state.services.env.broadcasts.unpersist(state.live_id()?);
+        Ok(())
+    }
+
+    /// Frees it for good, as dropping the last handle does. Any later use fails, naming this call.
+    #[track_caller]
+    pub fn destroy(&self) -> Result<()> {
+        let state = self.0.on_driver()?;
+        let id = state.live_id()?;
+        let _ = state.destroyed_at.set(Location::caller());
+        state.services.env.broadcasts.destroy(id);
+        Ok(())
+    }
+}
+
+impl Plan {
+    /// The dataset that another plan built.
+    pub fn dataset<T: 'static>(&self, shared: &SharedDataset<T>) -> Result<Dataset<T>> {
+        Ok(Dataset::clone(&*shared.0.resolve(&self.services)?))
+    }
+
+    /// A broadcast's value, to move into closures.
+    pub fn value<T: Data>(&self, broadcast: &Broadcast<T>) -> Result<Arc<T>> {
+        broadcast.0.resolve(&self.services)?.value()
+    }
+}
+
+mod sealed {
+    use super::Amount;
+
+    pub trait Sealed: Default {
+        fn into_amount(self) -> Amount;
+        fn from_amount(amount: Amount) -> Self;
+    }
+}
+
+/// What an [`Accumulator`] can add up: `i64` or `f64`.
+pub trait Number: sealed::Sealed {}
+
+macro_rules! numbers {
+    ($($type:ty => $variant:ident),*) => {$(
+        impl Number for $type {}
+
+        impl sealed::Sealed for $type {
+            fn into_amount(self) -> Amount {
+                Amount::$variant(self)
+            }
+
+            fn from_amount(amount: Amount) -> Self {
+                match amount {
+                    Amount::Long(total) => total as Self,
+                    Amount::Double(total) => total as Self,
+                }
+            }
+        }
+    )*};
+}
+
+numbers!(i64 => Long, f64 => Double);
+
+/// A sum that tasks add to and the driver reads, from
+/// [`Context::accumulator`](crate::context::Context::accumulator). Pass it to plans.
+///
+/// Each partition counts once, however often its task is retried or its output recomputed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Accumulator<T> {
+    application: u64,
+    id: AccumulatorId,
+    name: Arc<str>,
+    #[serde(skip)]
+    total: Option<Arc<Mutex<Amount>>>,
+    number: PhantomData<T>,
+}
+
+impl<T: Number> Accumulator<T> {
+    pub(crate) fn new(services: &Services, name: &str) -> Self {
+        let id = AccumulatorId(services.shared.next.fetch_add(1, Ordering::Relaxed));
+        let total = Some(
+            services
+                .accumulators
+                .register(id, T::default().into_amount()),
+        );
+        Self {
+            application: services.env.application,
+            id,
+            name: name.into(),
+            total,
+            number: PhantomData,
+        }
+    }
+
+    /// Adds to the sum.
+    ///
+    /// # Panics
+    ///
+    /// Unless it is called by a task of its own context, on the task's own thread.
+    pub fn add(&self, amount: T) {
+        accumulators::add(self.application, self.id, &self.name, amount.into_amount());
+    }
+
+    /// The sum over the tasks that have finished.
+    ///
+    /// # Panics
+    ///
+    /// On a plan's copy: only the driver can read it.
+    pub fn value(&self) -> T {
+        T::from_amount(*lock(
+            self.total
+                .as_ref()
+                .expect("only the driver's own handle can read an accumulator"),
+        ))
+    }
+}

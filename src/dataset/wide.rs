@@ -1,0 +1,152 @@
+//! Steps that shuffle.
+
+use std::hash::Hash;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::node::{Shuffle, Step};
+use super::{Data, Dataset};
+use crate::env::map_status::MapStatus;
+use crate::env::shuffle::combiner::{self, reducer_of};
+use crate::env::shuffle::writer::ShuffleWriter;
+use crate::env::shuffle::{reader, sorter};
+use crate::env::source::{self, Source};
+use crate::env::task_context::{TaskContext, TaskResult};
+
+/// Writes each record for the reducer that `route` names.
+pub(super) fn write_routed<T: Data>(
+    task: &TaskContext,
+    records: Source<T>,
+    mut writer: ShuffleWriter,
+    mut route: impl FnMut(&T) -> u32,
+) -> TaskResult<MapStatus> {
+    source::for_each(task, records, |record| {
+        writer.write(route(&record), &record)
+    })?;
+    writer.commit()
+}
+
+impl<T: Data> Dataset<T> {
+    /// Makes a shuffle that is applied to the result have `partitions` (at least 1).
+    ///
+    /// Otherwise it has `spark.default.parallelism` if that is set, and else as many as its input.
+    pub fn shuffle_partitions(&self, partitions: u32) -> Self {
+        Self {
+            shuffle_partitions: Some(partitions),
+            ..self.clone()
+        }
+    }
+
+    /// Deals the records out evenly over `partitions` (at least 1).
+    #[track_caller]
+    pub fn repartition(&self, partitions: u32) -> Self {
+        let partitions = partitions.max(1);
+        let shuffle = Shuffle::new(self, partitions, move |task, records, writer| {
+            let mut turn = task.partition % partitions;
+            write_routed(task, records, writer, |_| {
+                turn = (turn + 1) % partitions;
+                turn
+            })
+        });
+        self.after_shuffle("repartition", partitions, shuffle, false, |_, records| {
+            Ok(records)
+        })
+    }
+
+    /// One of each record. Each partition is sorted.
+    #[track_caller]
+    pub fn distinct(&self) -> Self
+    where
+        T: Hash + Ord,
+    {
+        let unique =
+            self.map(|record| (record, ()))
+                .combine("distinct", self.reducers(), |(), ()| ());
+        unique.map(|(record, ())| record)
+    }
+
+    pub(super) fn reducers(&self) -> u32 {
+        self.shuffle_partitions
+            .or(self.node.services.default_parallelism)
+            .unwrap_or(self.partitions())
+            .max(1)
+    }
+
+    /// The dataset that `finish` makes of each reducer's records.
+    #[track_caller]
+    pub(super) fn after_shuffle<U: 'static>(
+        &self,
+        name: &str,
+        reducers: u32,
+        shuffle: Shuffle,
+        keyed: bool,
+        finish: impl Fn(&Rc<TaskContext>, Source<T>) -> TaskResult<Source<U>> + Send + Sync + 'static,
+    ) -> Dataset<U> {
+        let id = shuffle.id;
+        let step = Step::new(&self.node.services, name, reducers)
+            .reading(shuffle)
+            .keyed(keyed);
+        step.build(move |task, reducer| finish(task, reader::read(task, id, reducer)?))
+    }
+}
+
+impl<K: Data + Hash + Ord, V: Data> Dataset<(K, V)> {
+    /// One pair for each key, with its values combined by `f`, which must be associative.
+    /// Each partition is sorted by key.
+    #[track_caller]
+    pub fn reduce_by_key(&self, f: impl Fn(V, V) -> V + Send + Sync + 'static) -> Self {
+        self.combine("reduce_by_key", self.reducers(), f)
+    }
+
+    /// One pair for each key, with its values in their order in this dataset. Each partition is
+    /// sorted by key. The values of one key must fit in memory.
+    #[track_caller]
+    pub fn group_by_key(&self) -> Dataset<(K, Vec<V>)> {
+        let sorted = self.by_key("group_by_key", self.reducers());
+        sorted
+            .step("group_by_key")
+            .keyed(true)
+            .build(move |task, partition| {
+                let add = |mut values: Vec<V>, value| {
+                    values.push(value);
+                    values
+                };
+                Ok(sorter::fold_equal_keys(
+                    task,
+                    sorted.open(task, partition)?,
+                    |value| vec![value],
+                    add,
+                ))
+            })
+    }
+
+    /// The same pairs, partitioned by the hash of their keys and sorted. That takes no shuffle if
+    /// they are so already.
+    #[track_caller]
+    pub(super) fn by_key(&self, name: &str, reducers: u32) -> Self {
+        if self.keyed && self.partitions() == reducers {
+            return self.clone();
+        }
+        let shuffle = Shuffle::new(self, reducers, move |task, pairs, writer| {
+            write_routed(task, pairs, writer, |pair| reducer_of(&pair.0, reducers))
+        });
+        self.after_shuffle(name, reducers, shuffle, true, sorter::sort)
+    }
+
+    #[track_caller]
+    fn combine(
+        &self,
+        name: &str,
+        reducers: u32,
+        f: impl Fn(V, V) -> V + Send + Sync + 'static,
+    ) -> Self {
+        let f = Arc::new(f);
+        let map_side = Arc::clone(&f);
+        let shuffle = Shuffle::new(self, reducers, move |task, pairs, writer| {
+            combiner::write_combined(task, pairs, writer, reducers, &*map_side)
+        });
+        self.after_shuffle(name, reducers, shuffle, true, move |task, pairs| {
+            combiner::combine(task, pairs, Arc::clone(&f))
+        })
+    }
+}

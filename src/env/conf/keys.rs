@@ -1,0 +1,304 @@
+//! Every key, with its default and what it accepts. `docs/configuration.md` says what each does.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Master;
+use crate::env::compression::Compression;
+use crate::eventlog::{Codec, Redactor};
+
+/// A value, or else a description of the values that are accepted.
+type Parsed<T> = Result<T, String>;
+
+pub(crate) struct Key<T> {
+    pub(crate) name: &'static str,
+    pub(super) parse: fn(&str) -> Parsed<T>,
+}
+
+pub(super) struct KnownKey {
+    pub(super) name: &'static str,
+    pub(super) default: Option<&'static str>,
+    pub(super) check: fn(&str) -> Parsed<()>,
+}
+
+macro_rules! keys {
+    (@default) => { None };
+    (@default $default:literal) => { Some($default) };
+    ($($key:ident: $type:ty = $parse:ident($name:literal $(, $default:literal)?);)*) => {
+        $(pub(crate) const $key: Key<$type> = Key { name: $name, parse: $parse };)*
+
+        pub(super) const ALL: &[KnownKey] = &[$(KnownKey {
+            name: $name,
+            default: keys!(@default $($default)?),
+            check: |text| ($key.parse)(text).map(drop),
+        }),*];
+    };
+}
+
+keys! {
+    MASTER: Master = master("spark.master");
+    APP_NAME: String = text("spark.app.name");
+    DEFAULT_PARALLELISM: u32 = count("spark.default.parallelism");
+    MAX_PARTITION_BYTES: u64 = size("spark.files.maxPartitionBytes", "32m");
+    MAX_RESULT_SIZE: u64 = size_or_zero("spark.driver.maxResultSize", "1g");
+    SHOW_PROGRESS: bool = flag("spark.ui.showConsoleProgress", "true");
+    RETAINED_JOBS: u32 = count("spark.ui.retainedJobs", "1000");
+    RETAINED_STAGES: u32 = count("spark.ui.retainedStages", "1000");
+    BUS_CAPACITY: u32 = count("spark.scheduler.listenerbus.eventqueue.capacity", "10000");
+    ASK_TIMEOUT: Duration = seconds("spark.rpc.askTimeout", "120s");
+    KILL_TIMEOUT: Duration = millis("spark.task.reaper.killTimeout", "10s");
+
+    EXECUTOR_MEMORY: u64 = mebibytes("spark.executor.memory", "1g");
+    MEMORY_FRACTION: f64 = fraction("spark.memory.fraction", "0.6");
+    STORAGE_FRACTION: f64 = fraction("spark.memory.storageFraction", "0.5");
+    LOCAL_DIR: Vec<PathBuf> = paths("spark.local.dir");
+
+    SERIALIZER: String = text("spark.serializer", "postcard");
+    SHUFFLE_MANAGER: String = text("spark.shuffle.manager", "sort");
+    IO_COMPRESSION_CODEC: Compression = compression("spark.io.compression.codec", "lz4");
+    IO_ENCRYPTION: bool = flag("spark.io.encryption.enabled", "false");
+    SHUFFLE_COMPRESS: bool = flag("spark.shuffle.compress", "true");
+    SPILL_COMPRESS: bool = flag("spark.shuffle.spill.compress", "true");
+    BROADCAST_COMPRESS: bool = flag("spark.broadcast.compress", "true");
+    RDD_COMPRESS: bool = flag("spark.rdd.compress", "false");
+    BROADCAST_BLOCK_SIZE: u64 = kibibytes("spark.broadcast.blockSize", "4m");
+
+    FAIR_SCHEDULING: bool = is_fair("spark.scheduler.mode", "FIFO");
+    ALLOCATION_FILE: PathBuf = path("spark.scheduler.allocation.file");
+    TASK_CPUS: u32 = count("spark.task.cpus", "1");
+    STAGE_ATTEMPTS: u32 = count("spark.stage.maxConsecutiveAttempts", "4");
+
+    TASK_MAX_FAILURES: u32 = count("spark.task.maxFailures", "4");
+    NETWORK_TIMEOUT: Duration = seconds("spark.network.timeout", "120s");
+    LOCALITY_WAIT: Duration = millis("spark.locality.wait", "3s");
+    LOCALITY_WAIT_PROCESS: Duration = millis("spark.locality.wait.process");
+    LOCALITY_WAIT_NODE: Duration = millis("spark.locality.wait.node");
+    LOCALITY_WAIT_RACK: Duration = millis("spark.locality.wait.rack");
+    REDUCE_LOCALITY: bool = flag("spark.shuffle.reduceLocality.enabled", "true");
+    SPECULATION: bool = flag("spark.speculation", "false");
+    SPECULATION_INTERVAL: Duration = millis("spark.speculation.interval", "100ms");
+    SPECULATION_QUANTILE: f64 = fraction("spark.speculation.quantile", "0.9");
+    SPECULATION_MULTIPLIER: f64 = factor("spark.speculation.multiplier", "3");
+    SPECULATION_MIN_RUNTIME: Duration = millis("spark.speculation.minTaskRuntime", "100ms");
+    SPECULATION_EFFICIENCY: bool = flag("spark.speculation.efficiency.enabled", "true");
+    SPECULATION_THRESHOLD: Duration = millis("spark.speculation.task.duration.threshold");
+    EXCLUSION: bool = flag("spark.excludeOnFailure.enabled", "false");
+    EXCLUSION_TIMEOUT: Duration = millis("spark.excludeOnFailure.timeout", "1h");
+    TASK_ATTEMPTS_PER_EXECUTOR: u32 = count("spark.excludeOnFailure.task.maxTaskAttemptsPerExecutor", "1");
+    TASK_ATTEMPTS_PER_NODE: u32 = count("spark.excludeOnFailure.task.maxTaskAttemptsPerNode", "2");
+    STAGE_TASKS_PER_EXECUTOR: u32 = count("spark.excludeOnFailure.stage.maxFailedTasksPerExecutor", "2");
+    STAGE_EXECUTORS_PER_NODE: u32 = count("spark.excludeOnFailure.stage.maxFailedExecutorsPerNode", "2");
+    APP_TASKS_PER_EXECUTOR: u32 = count("spark.excludeOnFailure.application.maxFailedTasksPerExecutor", "2");
+    APP_EXECUTORS_PER_NODE: u32 = count("spark.excludeOnFailure.application.maxFailedExecutorsPerNode", "2");
+    UNSCHEDULABLE_TIMEOUT: Duration = seconds("spark.scheduler.excludeOnFailure.unschedulableTaskSetTimeout", "120s");
+
+    EVENT_LOG: bool = flag("spark.eventLog.enabled", "false");
+    EVENT_LOG_DIR: PathBuf = path("spark.eventLog.dir", "/tmp/spark-events");
+    EVENT_LOG_COMPRESS: bool = flag("spark.eventLog.compress", "true");
+    EVENT_LOG_CODEC: Codec = log_codec("spark.eventLog.compression.codec", "zstd");
+    EVENT_LOG_ROLLING: bool = flag("spark.eventLog.rolling.enabled", "true");
+    EVENT_LOG_FILE_SIZE: u64 = size("spark.eventLog.rolling.maxFileSize", "128m");
+    EVENT_LOG_OVERWRITE: bool = flag("spark.eventLog.overwrite", "false");
+    EVENT_LOG_BLOCK_UPDATES: bool = flag("spark.eventLog.logBlockUpdates.enabled", "false");
+    REDACTION: Redactor = redactor("spark.redaction.regex");
+
+    METRICS_NAMESPACE: String = text("spark.metrics.namespace");
+    METRICS_PERIOD: Duration = period("spark.metrics.conf.*.sink.csv.period", "10s");
+    METRICS_CSV_DIRECTORY: PathBuf = path("spark.metrics.conf.*.sink.csv.directory");
+    METRICS_PROMETHEUS_FILE: PathBuf = path("spark.metrics.conf.*.sink.prometheus.file");
+}
+
+pub(super) fn find(name: &str) -> Option<&'static KnownKey> {
+    ALL.iter().find(|known| known.name == name)
+}
+
+fn master(text: &str) -> Parsed<Master> {
+    text.parse()
+}
+
+fn text(text: &str) -> Parsed<String> {
+    (!text.is_empty())
+        .then(|| text.to_owned())
+        .ok_or("any text that is not empty".into())
+}
+
+fn path(path: &str) -> Parsed<PathBuf> {
+    let local = path
+        .strip_prefix("file://")
+        .or(path.strip_prefix("file:"))
+        .unwrap_or(path);
+    let accepted = std::path::absolute(local)
+        .ok()
+        .filter(|_| !local.contains("://"));
+    accepted.ok_or("a path on this machine, with or without file://".into())
+}
+
+fn paths(list: &str) -> Parsed<Vec<PathBuf>> {
+    list.split(',').map(str::trim).map(path).collect()
+}
+
+fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
+    let chosen = choices
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(text));
+    let names = || {
+        choices
+            .iter()
+            .map(|(name, _)| *name)
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    chosen.map(|(_, value)| *value).ok_or_else(names)
+}
+
+fn flag(text: &str) -> Parsed<bool> {
+    one_of(text, &[("true", true), ("false", false)])
+}
+
+fn is_fair(text: &str) -> Parsed<bool> {
+    one_of(text, &[("FIFO", false), ("FAIR", true)])
+}
+
+fn compression(text: &str) -> Parsed<Compression> {
+    use Compression::*;
+    one_of(
+        text,
+        &[
+            ("lz4", Lz4),
+            ("lzf", Lzf),
+            ("snappy", Snappy),
+            ("zstd", Zstd),
+        ],
+    )
+}
+
+fn log_codec(text: &str) -> Parsed<Codec> {
+    text.parse().or(Err("zstd, lz4, lzf, snappy, none".into()))
+}
+
+fn redactor(text: &str) -> Parsed<Redactor> {
+    Redactor::new(text)
+        .map_err(|error| format!("a regular expression without look-around: {error}"))
+}
+
+fn count(text: &str) -> Parsed<u32> {
+    const MAX: u32 = 10_000_000;
+    let count = text.parse().ok().filter(|count| (1..=MAX).contains(count));
+    count.ok_or_else(|| format!("a whole number from 1 to {MAX}"))
+}
+
+fn fraction(text: &str) -> Parsed<f64> {
+    text.parse()
+        .ok()
+        .filter(|number| (0.0..=1.0).contains(number))
+        .ok_or("a number from 0 to 1".into())
+}
+
+fn factor(text: &str) -> Parsed<f64> {
+    text.parse()
+        .ok()
+        .filter(|number| (0.0..=1e6).contains(number))
+        .ok_or("a number from 0 to 1000000".into())
+}
+
+/// A size of at least `least`, in which a bare number counts in `unit`.
+fn size_in(text: &str, unit: (u64, &str), least: (u64, &str)) -> Parsed<u64> {
+    let parser = parse_size::Config::new()
+        .with_binary()
+        .with_default_factor(unit.0);
+    parser
+        .parse_size(text)
+        .ok()
+        .filter(|size| *size >= least.0)
+        .ok_or_else(|| {
+            format!(
+                "a size of {} or more, such as 512m or 2g, with b, k, m, g or t for powers of 1024 \
+             (a bare number means {})",
+                least.1, unit.1
+            )
+        })
+}
+
+fn size_or_zero(text: &str) -> Parsed<u64> {
+    size_in(text, (1, "bytes"), (0, "0"))
+}
+
+fn size(text: &str) -> Parsed<u64> {
+    size_in(text, (1, "bytes"), (1, "1b"))
+}
+
+fn kibibytes(text: &str) -> Parsed<u64> {
+    size_in(text, (1 << 10, "KiB"), (1 << 10, "1k"))
+}
+
+fn mebibytes(text: &str) -> Parsed<u64> {
+    size_in(text, (1 << 20, "MiB"), (1 << 20, "1m"))
+}
+
+/// A time in which a bare number counts in `unit`.
+fn time_in(text: &str, unit: &str) -> Parsed<Duration> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    let unit_to_add = if text.ends_with(|last: char| last.is_ascii_digit()) {
+        unit
+    } else {
+        ""
+    };
+    let time = humantime::parse_duration(&format!("{}{unit_to_add}", text.to_ascii_lowercase()));
+    time.ok().filter(|time| *time <= YEAR).ok_or_else(|| {
+        format!("a time up to 365d, such as 100ms or 3s, with us, ms, s, min, h or d (a bare number means {unit})")
+    })
+}
+
+fn millis(text: &str) -> Parsed<Duration> {
+    time_in(text, "ms")
+}
+
+fn seconds(text: &str) -> Parsed<Duration> {
+    time_in(text, "s")
+}
+
+fn period(text: &str) -> Parsed<Duration> {
+    Some(seconds(text)?)
+        .filter(|time| time.as_secs() >= 1)
+        .ok_or("a time of 1s or more".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_key_is_documented_with_its_default() {
+        let page = include_str!("../../../docs/configuration.md");
+        let rows: Vec<_> = page
+            .lines()
+            .filter(|line| line.starts_with("| `spark."))
+            .collect();
+        assert_eq!(rows.len(), ALL.len());
+        for key in ALL {
+            let default = key
+                .default
+                .map_or(String::new(), |default| format!(" `{default}` |"));
+            let row = format!("| `{}` |{default}", key.name);
+            assert!(rows.iter().any(|line| line.starts_with(&row)), "{row}");
+            assert_eq!(key.default.map_or(Ok(()), key.check), Ok(()));
+        }
+    }
+
+    #[test]
+    fn units_are_sparks() {
+        assert_eq!(
+            ["200m", "200", "200MB", "204800k"].map(mebibytes),
+            [const { Ok(200 << 20) }; 4]
+        );
+        assert_eq!(size("1g"), Ok(1 << 30));
+        assert_eq!(
+            ["120000", "120s", "2m", "2min"].map(millis),
+            [const { Ok(Duration::from_secs(120)) }; 4]
+        );
+        assert_eq!(seconds("2"), Ok(Duration::from_secs(2)));
+        for wrong in ["", "-1", "1x", "m", "100b", "99999999999999999999g"] {
+            assert!(mebibytes(wrong).is_err(), "{wrong}");
+        }
+    }
+}

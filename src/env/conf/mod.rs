@@ -1,0 +1,143 @@
+//! Configuration, with Spark's keys and units.
+
+pub(crate) mod keys;
+mod master;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::BufReader;
+use std::path::Path;
+
+use java_properties::{LineContent, PropertiesIter};
+
+use super::{Error, Result};
+use keys::Key;
+pub(crate) use master::Master;
+
+/// The settings of a context.
+///
+/// Every value is checked when it is set, and a later value replaces an earlier one.
+///
+/// ```
+/// # use flintbus::context::Conf;
+/// let mut conf = Conf::new("local[2]", "wordcount")?;
+/// conf.set("spark.executor.memory", "200m")?;
+/// assert!(conf.set("spark.executor.memory", "plenty").is_err());
+/// # Ok::<(), flintbus::context::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Conf {
+    values: BTreeMap<&'static str, String>,
+}
+
+impl Conf {
+    /// A configuration with the two settings that every context needs.
+    pub fn new(master: &str, app_name: &str) -> Result<Self> {
+        let mut conf = Self::default();
+        conf.set(keys::MASTER.name, master)?
+            .set(keys::APP_NAME.name, app_name)?;
+        Ok(conf)
+    }
+
+    /// Sets a key. The error for an unknown key or a wrong value says what is accepted.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<&mut Self> {
+        let known = keys::find(key).ok_or_else(|| unknown_key(key))?;
+        let value = value.trim();
+        (known.check)(value).map_err(|accepted| {
+            Error::Conf(format!("{key} cannot be {value:?}; it accepts {accepted}"))
+        })?;
+        self.values.insert(known.name, value.to_owned());
+        Ok(self)
+    }
+
+    /// Sets a key from `KEY=VALUE`, as given to `--conf`.
+    pub fn set_pair(&mut self, pair: &str) -> Result<&mut Self> {
+        let (key, value) = pair
+            .split_once('=')
+            .ok_or_else(|| Error::Conf(format!("{pair:?} is not of the form KEY=VALUE")))?;
+        self.set(key.trim(), value)
+    }
+
+    /// Sets the keys in a `spark-defaults.conf`.
+    ///
+    /// Such a file may serve Spark too, so a key that flintbus lacks is only warned about.
+    pub fn load(&mut self, path: impl AsRef<Path>) -> Result<&mut Self> {
+        let path = path.as_ref();
+        let file = BufReader::new(File::open(path).map_err(Error::io("read", path))?);
+        for line in PropertiesIter::new_with_encoding(file, encoding_rs::UTF_8) {
+            let line = line.map_err(|error| Error::Conf(format!("{}: {error}", path.display())))?;
+            let place = format!("{}:{}", path.display(), line.line_number());
+            let LineContent::KVPair(key, value) = line.consume_content() else {
+                continue;
+            };
+            if keys::find(&key).is_none() {
+                tracing::warn!("{place}: ignoring {key:?}, which flintbus does not use");
+            } else if let Err(error) = self.set(&key, &value) {
+                return Err(Error::Conf(format!("{place}: {error}")));
+            }
+        }
+        Ok(self)
+    }
+
+    /// The value of a key as it was set, or else its default.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.values
+            .get(key)
+            .map(String::as_str)
+            .or_else(|| keys::find(key)?.default)
+    }
+
+    /// The keys that have been set, in order, with their values.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.values
+            .iter()
+            .map(|(key, value)| (*key, value.as_str()))
+    }
+
+    /// The value of a key that has no default.
+    pub(crate) fn optional<T>(&self, key: &Key<T>) -> Option<T> {
+        self.get(key.name)
+            .map(|text| (key.parse)(text).expect("values are checked when set"))
+    }
+
+    /// The value of a key that has no default and must be set.
+    pub(crate) fn required<T>(&self, key: &Key<T>) -> Result<T> {
+        self.optional(key)
+            .ok_or_else(|| Error::Conf(format!("{} must be set", key.name)))
+    }
+
+    /// The value of a key that has a default.
+    pub(crate) fn value<T>(&self, key: &Key<T>) -> T {
+        self.optional(key).expect("the key has a default")
+    }
+}
+
+fn unknown_key(key: &str) -> Error {
+    let names = || keys::ALL.iter().map(|known| known.name);
+    let nearest = names()
+        .min_by_key(|name| strsim::levenshtein(name, key))
+        .unwrap_or_default();
+    let all = names().collect::<Vec<_>>().join("\n  ");
+    Error::Conf(format!(
+        "unknown key {key:?}; the nearest is {nearest}. The accepted keys are:\n  {all}"
+    ))
+}
+
+/// Finds the component that `key` names among those on offer.
+pub(crate) fn choose<T>(conf: &Conf, key: &Key<String>, offered: Vec<(String, T)>) -> Result<T> {
+    let wanted = conf.value(key);
+    let names = offered
+        .iter()
+        .map(|(name, _)| name.as_str())
+        .collect::<Vec<_>>()
+        .join(", ");
+    let chosen = offered
+        .into_iter()
+        .rfind(|(name, _)| name.eq_ignore_ascii_case(&wanted));
+    chosen.map(|(_, component)| component).ok_or_else(|| {
+        Error::Conf(format!(
+            "{} cannot be {wanted:?}; it accepts {names}",
+            key.name
+        ))
+    })
+}

@@ -1,0 +1,128 @@
+//! The private directories for shuffle output, spills and cached blocks.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use tempfile::{NamedTempFile, TempDir, TempPath};
+
+use super::serializer::Chunk;
+use super::serializer_manager::{Framing, Position};
+use super::{Error, Result, lock};
+
+pub(crate) struct LocalDirs {
+    paths: Vec<PathBuf>,
+    owned: Mutex<Vec<TempDir>>,
+    turn: AtomicUsize,
+}
+
+impl LocalDirs {
+    /// Makes a directory that only this user can enter under each of `parents`.
+    pub(crate) fn create(parents: &[PathBuf]) -> Result<Self> {
+        let mut builder = tempfile::Builder::new();
+        builder.prefix("flintbus-");
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let create = |parent: &PathBuf| {
+            let made = fs::create_dir_all(parent).and_then(|()| builder.tempdir_in(parent));
+            made.map_err(Error::io(
+                "make a temporary directory (spark.local.dir) in",
+                parent,
+            ))
+        };
+        let owned = parents.iter().map(create).collect::<Result<Vec<_>>>()?;
+        let paths = owned.iter().map(|dir| dir.path().to_owned()).collect();
+        Ok(Self {
+            paths,
+            owned: Mutex::new(owned),
+            turn: AtomicUsize::new(0),
+        })
+    }
+
+    pub(crate) fn paths(&self) -> &[PathBuf] {
+        &self.paths
+    }
+
+    /// Starts a file of frames. The directories take turns.
+    pub(crate) fn create_file<'a>(
+        &self,
+        prefix: &str,
+        framing: &'a Framing,
+    ) -> Result<ScratchWriter<'a>> {
+        let dir = &self.paths[self.turn.fetch_add(1, Ordering::Relaxed) % self.paths.len()];
+        let file = tempfile::Builder::new().prefix(prefix).tempfile_in(dir);
+        let file = file.map_err(Error::io("make a file in", dir))?;
+        Ok(ScratchWriter {
+            position: start_of(file.path()),
+            file,
+            framing,
+            size: 0,
+        })
+    }
+
+    /// Removes the directories with all that is in them.
+    pub(crate) fn remove(&self) -> Result<()> {
+        std::mem::take(&mut *lock(&self.owned))
+            .into_iter()
+            .try_for_each(|dir| {
+                let path = dir.path().to_owned();
+                dir.close().map_err(Error::io("remove", &path))
+            })
+    }
+}
+
+fn start_of(path: &Path) -> Position {
+    Position::start_of(path.as_os_str().as_encoded_bytes())
+}
+
+/// A scratch file being written. Dropping it removes the file.
+pub(crate) struct ScratchWriter<'a> {
+    file: NamedTempFile,
+    framing: &'a Framing,
+    position: Position,
+    size: u64,
+}
+
+impl ScratchWriter<'_> {
+    pub(crate) fn write(&mut self, chunk: &Chunk) -> Result<()> {
+        self.write_frame(chunk, false)
+    }
+
+    pub(crate) fn finish(mut self) -> Result<ScratchFile> {
+        self.write_frame(&Chunk::default(), true)?;
+        Ok(ScratchFile {
+            path: self.file.into_temp_path(),
+            framing: self.framing.clone(),
+            size: self.size,
+        })
+    }
+
+    fn write_frame(&mut self, chunk: &Chunk, last: bool) -> Result<()> {
+        let written = self
+            .framing
+            .seal(&mut self.position, chunk, last)
+            .and_then(|frame| {
+                self.size += frame.len() as u64;
+                self.file.as_file().write_all(&frame)
+            });
+        written.map_err(Error::io("write", self.file.path()))
+    }
+}
+
+/// A finished scratch file, which holds no descriptor. Dropping it removes the file.
+pub(crate) struct ScratchFile {
+    path: TempPath,
+    framing: Framing,
+    pub(crate) size: u64,
+}
+
+impl ScratchFile {
+    pub(crate) fn chunks(&self) -> Result<impl Iterator<Item = Result<Chunk>> + use<>> {
+        let path = self.path.to_path_buf();
+        let file = File::open(&path).map_err(Error::io("read", &path))?;
+        let frames = self.framing.reader(start_of(&path), file);
+        Ok(frames.map(move |chunk| chunk.map_err(Error::io("read", &path))))
+    }
+}

@@ -1,0 +1,151 @@
+//! The map side of a shuffle: records are encoded as they come, into a chunk for each reducer.
+
+use std::io;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{MapOutputId, MapOutputWriter};
+use crate::env::ids::ShuffleId;
+use crate::env::map_status::MapStatus;
+use crate::env::serializer::{Chunk, Format};
+use crate::env::serializer_manager::Position;
+use crate::env::task_context::{Reservation, TaskContext, TaskResult};
+use crate::env::{Error, Result};
+
+pub(crate) struct ShuffleWriter {
+    format: Format,
+    chunks: Vec<Chunk>,
+    /// The capacity of all chunks.
+    buffered: usize,
+    reservation: Reservation,
+    /// A sum, so that it does not depend on the order of the records.
+    fingerprint: u64,
+    output: Output,
+}
+
+struct Output {
+    task: Rc<TaskContext>,
+    id: MapOutputId,
+    /// Made for the first record: an empty output needs no file.
+    writer: Option<Box<dyn MapOutputWriter>>,
+    positions: Vec<Position>,
+    lengths: Vec<u64>,
+    time: Duration,
+}
+
+fn write_failure(error: io::Error) -> Error {
+    Error::Runtime(format!("cannot write shuffle output: {error}"))
+}
+
+impl Output {
+    fn write(&mut self, reducer: usize, chunk: &mut Chunk, last: bool) -> Result<()> {
+        let (started, env) = (Instant::now(), &self.task.env);
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            none => none.insert(
+                env.shuffles
+                    .create(self.id, self.lengths.len() as u32)
+                    .map_err(write_failure)?,
+            ),
+        };
+        let frame = env
+            .serializers
+            .shuffle
+            .seal(&mut self.positions[reducer], chunk, last)
+            .map_err(write_failure)?;
+        writer
+            .append(reducer as u32, &frame)
+            .map_err(write_failure)?;
+        self.lengths[reducer] += frame.len() as u64;
+        self.task.metrics().shuffle_write.records_written += i64::from(chunk.records);
+        self.time += started.elapsed();
+        chunk.clear();
+        Ok(())
+    }
+}
+
+impl ShuffleWriter {
+    pub(crate) fn new(task: &Rc<TaskContext>, shuffle: ShuffleId, reducers: u32) -> Self {
+        let id = MapOutputId {
+            shuffle,
+            map: task.id,
+        };
+        Self {
+            format: task.env.serializers.format.clone(),
+            chunks: vec![Chunk::default(); reducers as usize],
+            buffered: 0,
+            reservation: Reservation::new(task),
+            fingerprint: 0,
+            output: Output {
+                task: Rc::clone(task),
+                id,
+                writer: None,
+                positions: (0..reducers)
+                    .map(|reducer| id.start_of_block(reducer))
+                    .collect(),
+                lengths: vec![0; reducers as usize],
+                time: Duration::ZERO,
+            },
+        }
+    }
+
+    #[inline]
+    pub(crate) fn write<T: Serialize>(&mut self, reducer: u32, record: &T) -> TaskResult<()> {
+        let chunk = &mut self.chunks[reducer as usize];
+        let (start, capacity) = (chunk.bytes.len(), chunk.bytes.capacity());
+        self.format.append(record, chunk)?;
+        let hash = xxh3_64_with_seed(&chunk.bytes[start..], reducer.into());
+        self.fingerprint = self.fingerprint.wrapping_add(hash);
+        self.buffered += chunk.bytes.capacity() - capacity;
+        if chunk.is_full() {
+            self.output.write(reducer as usize, chunk, false)?;
+        }
+        if !self.reservation.covers(self.buffered) {
+            self.spill()?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn spill(&mut self) -> Result<()> {
+        for (reducer, chunk) in self.chunks.iter_mut().enumerate() {
+            if chunk.records > 0 {
+                self.output.write(reducer, chunk, false)?;
+            }
+            *chunk = Chunk::default();
+        }
+        self.buffered = 0;
+        self.reservation.release();
+        Ok(())
+    }
+
+    pub(crate) fn commit(self) -> TaskResult<MapStatus> {
+        let Self {
+            mut chunks,
+            mut output,
+            fingerprint,
+            ..
+        } = self;
+        for (reducer, chunk) in chunks.iter_mut().enumerate() {
+            if chunk.records > 0 || output.lengths[reducer] > 0 {
+                output.write(reducer, chunk, true)?;
+            }
+        }
+        output
+            .writer
+            .map_or(Ok(()), MapOutputWriter::commit)
+            .map_err(write_failure)?;
+        let metrics = &mut output.task.metrics().shuffle_write;
+        metrics.bytes_written += output.lengths.iter().sum::<u64>() as i64;
+        metrics.write_time += output.time.as_nanos() as i64;
+        Ok(MapStatus::new(
+            output.task.env.executor,
+            output.id.map,
+            &output.lengths,
+            fingerprint,
+        ))
+    }
+}

@@ -1,0 +1,229 @@
+//! The endpoint that owns the state machine and carries out its actions.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::mpsc::{self, SyncSender};
+use std::time::{Duration, Instant};
+
+use super::accumulators::Accumulators;
+use super::executor::Finished;
+use super::{Backend, JobCode};
+use crate::env::block_manager_master::{BlockId, BlockLocations, Owner};
+use crate::env::ids::{DatasetId, ExecutorId, JobId, ShuffleId};
+use crate::env::rpc::{Endpoint, EndpointRef, RpcEnv};
+use crate::env::serializer::Chunk;
+use crate::env::{DriverEnv, Env, Error, Events, Result};
+use crate::scheduler::{Action, CacheLocations, Cancel, Input, Job, Scheduler, SchedulerConfig};
+
+const ENDPOINT: &str = "DAGScheduler";
+
+type Code = Arc<dyn JobCode>;
+pub(super) type SchedulerRef = EndpointRef<Message, ()>;
+
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the large variants are the common ones"
+)]
+pub(super) enum Message {
+    /// The endpoint gives the job its id.
+    Submit(Job<Code>, SyncSender<Result<Vec<(u32, Chunk)>>>),
+    Finished(Finished),
+    Other(Input<Code, Chunk>),
+}
+
+/// The caller of a running job, and the partitions' results so far.
+struct Waiter {
+    caller: SyncSender<Result<Vec<(u32, Chunk)>>>,
+    results: Vec<(u32, Chunk)>,
+}
+
+struct SchedulerEndpoint {
+    machine: Scheduler<Code, Chunk>,
+    actions: Vec<Action<Code, Chunk>>,
+    backend: Arc<dyn Backend>,
+    env: Arc<Env>,
+    events: Events,
+    accumulators: Arc<Accumulators>,
+    waiters: HashMap<JobId, Waiter>,
+    next_job: u32,
+    /// Set by a panic, after which the machine's state cannot be trusted.
+    crash: Option<String>,
+}
+
+impl SchedulerEndpoint {
+    fn handle(&mut self, input: Input<Code, Chunk>) {
+        if let Some(crash) = &self.crash {
+            for (_, waiter) in self.waiters.drain() {
+                let _ = waiter.caller.send(Err(Error::Runtime(crash.clone())));
+            }
+            return;
+        }
+        self.machine
+            .handle(self.events.now(), input, &mut self.actions);
+        for action in self.actions.drain(..) {
+            match action {
+                Action::Post(event) => self.events.post(event),
+                Action::Launch(task) => self.backend.launch(task),
+                Action::Kill { executor, task } => self.backend.kill(executor, task),
+                Action::Accumulate(updates) => self.accumulators.add(&updates),
+                Action::Deliver {
+                    job,
+                    partition,
+                    value,
+                } => {
+                    if let Some(waiter) = self.waiters.get_mut(&job) {
+                        waiter.results.push((partition, value));
+                    }
+                }
+                Action::JobEnded { job, result } => {
+                    if let Some(Waiter { caller, results }) = self.waiters.remove(&job) {
+                        let _ = caller.send(
+                            result
+                                .map(|()| results)
+                                .map_err(|error| Error::Job(error.to_string())),
+                        );
+                    }
+                }
+                Action::DiscardCached(dataset) => {
+                    self.env.blocks.remove_all(Owner::Dataset(dataset))
+                }
+                // The driver's own executor is never refused, lost or forgotten.
+                Action::RefuseExecutor { .. }
+                | Action::ReplaceExecutor(_)
+                | Action::ExecutorRemoved(_)
+                | Action::Reregister(_) => {}
+            }
+        }
+    }
+}
+
+impl Endpoint for SchedulerEndpoint {
+    type Request = Message;
+    type Reply = ();
+
+    fn receive(&mut self, message: Message) -> Result<()> {
+        let input = match message {
+            Message::Submit(job, caller) => {
+                let id = JobId(self.next_job);
+                self.next_job += 1;
+                self.waiters.insert(
+                    id,
+                    Waiter {
+                        caller,
+                        results: Vec::new(),
+                    },
+                );
+                Input::Submit(Job { id, ..job })
+            }
+            Message::Finished(Finished { report, persisted }) => {
+                self.accumulators.add_once(persisted);
+                Input::TaskEnded(report)
+            }
+            Message::Other(input) => input,
+        };
+        self.handle(input);
+        Ok(())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let tick = if self.crash.is_none() {
+            self.machine.next_tick()
+        } else {
+            None
+        };
+        tick.map(|millis| self.events.instant(millis))
+    }
+
+    fn on_deadline(&mut self) -> Result<()> {
+        self.handle(Input::Tick);
+        Ok(())
+    }
+
+    fn on_error(&mut self, error: &Error) {
+        self.crash = Some(format!("the scheduler has failed: {error}"));
+        self.handle(Input::Stop);
+    }
+}
+
+impl CacheLocations for BlockLocations {
+    fn holders(&self, dataset: DatasetId, partition: u32) -> Vec<ExecutorId> {
+        self.of(BlockId(Owner::Dataset(dataset), partition))
+    }
+}
+
+/// How the rest of the driver talks to the scheduler.
+#[derive(Clone)]
+pub(crate) struct SchedulerHandle {
+    endpoint: SchedulerRef,
+    backend: Arc<dyn Backend>,
+    kill_timeout: Duration,
+}
+
+impl SchedulerHandle {
+    pub(super) fn start(
+        config: SchedulerConfig,
+        kill_timeout: Duration,
+        driver: &DriverEnv,
+        events: &Events,
+        accumulators: &Arc<Accumulators>,
+        start_backend: impl FnOnce(&SchedulerRef) -> Result<Arc<dyn Backend>>,
+    ) -> Result<Self> {
+        let (env, mut backend) = (&driver.env, None);
+        let endpoint = driver.rpc.register(ENDPOINT, |address| {
+            Ok(SchedulerEndpoint {
+                backend: Arc::clone(backend.insert(start_backend(address)?)),
+                machine: Scheduler::new(
+                    config,
+                    env.map_outputs.clone(),
+                    env.commits.clone(),
+                    driver.block_locations.clone(),
+                ),
+                actions: Vec::new(),
+                env: Arc::clone(env),
+                events: events.clone(),
+                accumulators: Arc::clone(accumulators),
+                waiters: HashMap::new(),
+                next_job: 0,
+                crash: None,
+            })
+        })?;
+        let backend = backend.expect("it is made with the endpoint");
+        for executor in backend.executors() {
+            endpoint.ask(Message::Other(Input::ExecutorAdded(executor)))?;
+        }
+        Ok(Self {
+            endpoint,
+            backend,
+            kill_timeout,
+        })
+    }
+
+    /// Runs a job, whatever its `id`, and returns its results in the order of the partitions.
+    pub(crate) fn run(&self, job: Job<Code>) -> Result<Vec<Chunk>> {
+        let (caller, ended) = mpsc::sync_channel(1);
+        self.endpoint.send_here(Message::Submit(job, caller))?;
+        let mut results = ended.recv().unwrap_or(Err(Error::Stopped))?;
+        results.sort_unstable_by_key(|(partition, _)| *partition);
+        Ok(results.into_iter().map(|(_, value)| value).collect())
+    }
+
+    pub(crate) fn cancel(&self, which: Cancel) {
+        self.tell(Input::Cancel(which));
+    }
+
+    pub(crate) fn forget_shuffle(&self, shuffle: ShuffleId) {
+        self.tell(Input::ForgetShuffle(shuffle));
+    }
+
+    /// For requests that a stopped scheduler has met already.
+    fn tell(&self, input: Input<Code, Chunk>) {
+        let _ = self.endpoint.send(Message::Other(input));
+    }
+
+    /// Fails the running jobs, and stops once their tasks have ended.
+    pub(crate) fn stop(&self, rpc: &RpcEnv) {
+        let _ = self.endpoint.ask(Message::Other(Input::Stop));
+        self.backend.stop(self.kill_timeout);
+        rpc.stop(ENDPOINT);
+    }
+}
