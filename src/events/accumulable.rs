@@ -1,10 +1,12 @@
 //! Accumulators, as events report them.
 
+use serde::ser::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::object::spark_objects;
+use super::scan::{Scan, Scanner};
 
 spark_objects! {
     /// The state of one accumulator.
@@ -35,7 +37,7 @@ spark_objects! {
 /// They are most of a log and few listeners want them, so they stay JSON until [`Self::parse`].
 /// Build one with `collect`.
 #[derive(Clone, Debug, Default)]
-pub struct Accumulables(Option<Box<RawValue>>);
+pub struct Accumulables(Option<Box<str>>);
 
 impl Accumulables {
     /// The updates, or an error if the log holds something else in their place.
@@ -44,14 +46,22 @@ impl Accumulables {
     }
 
     fn json(&self) -> &str {
-        self.0.as_deref().map_or("[]", RawValue::get)
+        self.0.as_deref().unwrap_or("[]")
+    }
+
+    fn from_json(json: &str) -> Self {
+        Self((json != "[]").then(|| json.into()))
     }
 }
 
 impl FromIterator<Accumulable> for Accumulables {
     fn from_iter<I: IntoIterator<Item = Accumulable>>(updates: I) -> Self {
         let updates = Vec::from_iter(updates);
-        let json = || serde_json::value::to_raw_value(&updates).expect("every key is a string");
+        let json = || {
+            serde_json::to_string(&updates)
+                .expect("every key is a string")
+                .into()
+        };
         Self((!updates.is_empty()).then(json))
     }
 }
@@ -64,16 +74,35 @@ impl PartialEq for Accumulables {
 
 impl Serialize for Accumulables {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        match &self.0 {
-            Some(json) => json.serialize(output),
-            None => [(); 0].serialize(output),
-        }
+        serde_json::from_str::<&RawValue>(self.json())
+            .map_err(S::Error::custom)?
+            .serialize(output)
     }
 }
 
 impl<'de> Deserialize<'de> for Accumulables {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let json = <&RawValue>::deserialize(input)?;
-        Ok(Self((json.get() != "[]").then(|| json.to_owned())))
+        Ok(Self::from_json(Box::<RawValue>::deserialize(input)?.get()))
+    }
+}
+
+impl Scan for Accumulables {
+    fn scan(input: &mut Scanner) -> Option<Self> {
+        // A macro and not a loop, so that each comparison is compiled for its key.
+        macro_rules! skip {
+            ($entries:ident, $($key:literal),*) => {
+                $(if $entries.is_at(concat!('"', $key, "\":")) { $entries.input.skip()?; })*
+            };
+        }
+        let skip_update = |input: &mut Scanner| {
+            input.object(|entries| {
+                skip!(entries, "ID", "Name", "Update", "Value");
+                skip!(entries, "Internal", "Count Failed Values", "Metadata");
+                Some(())
+            })
+        };
+        input
+            .text_of(|input| input.array(skip_update))
+            .map(Self::from_json)
     }
 }

@@ -40,7 +40,7 @@ macro_rules! spark_events {
 
             fn parse_named(name: &str, json: &str) -> serde_json::Result<Self> {
                 match name {
-                    $($name $(| $old_name)? => serde_json::from_str(json).map(Self::$variant),)*
+                    $($name $(| $old_name)? => scan::parse(json).map(Self::$variant),)*
                     _ => UnknownEvent::new(name, json).map(Self::Unknown),
                 }
             }

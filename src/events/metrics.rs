@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::UpdatedBlock;
 use super::object::{Key, empty, spark_objects};
+use super::scan::{Scan, Scanner};
 
 spark_objects! {
     /// What one attempt of a task did.
@@ -122,34 +123,39 @@ spark_objects! {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ExecutorMetrics(pub [i64; ExecutorMetrics::NAMES.len()]);
 
-impl ExecutorMetrics {
-    /// Spark's name for each value.
-    pub const NAMES: [&'static str; 23] = [
-        "JVMHeapMemory",
-        "JVMOffHeapMemory",
-        "OnHeapExecutionMemory",
-        "OffHeapExecutionMemory",
-        "OnHeapStorageMemory",
-        "OffHeapStorageMemory",
-        "OnHeapUnifiedMemory",
-        "OffHeapUnifiedMemory",
-        "DirectPoolMemory",
-        "MappedPoolMemory",
-        "ProcessTreeJVMVMemory",
-        "ProcessTreeJVMRSSMemory",
-        "ProcessTreePythonVMemory",
-        "ProcessTreePythonRSSMemory",
-        "ProcessTreeOtherVMemory",
-        "ProcessTreeOtherRSSMemory",
-        "MinorGCCount",
-        "MinorGCTime",
-        "MajorGCCount",
-        "MajorGCTime",
-        "TotalGCTime",
-        "ConcurrentGCCount",
-        "ConcurrentGCTime",
-    ];
+macro_rules! executor_metrics {
+    ($($name:literal),*) => {
+        impl ExecutorMetrics {
+            /// Spark's name for each value.
+            pub const NAMES: [&'static str; 23] = [$($name),*];
+        }
 
+        impl Scan for ExecutorMetrics {
+            fn scan(input: &mut Scanner) -> Option<Self> {
+                let mut metrics = Self::default();
+                input.object(|entries| {
+                    let mut values = metrics.0.iter_mut();
+                    $(if let (Some(value), true) = (values.next(), entries.is_at(concat!('"', $name, "\":"))) {
+                        *value = i64::scan(entries.input)?;
+                    })*
+                    Some(())
+                })?;
+                Some(metrics)
+            }
+        }
+    };
+}
+
+executor_metrics! {
+    "JVMHeapMemory", "JVMOffHeapMemory", "OnHeapExecutionMemory", "OffHeapExecutionMemory",
+    "OnHeapStorageMemory", "OffHeapStorageMemory", "OnHeapUnifiedMemory", "OffHeapUnifiedMemory",
+    "DirectPoolMemory", "MappedPoolMemory", "ProcessTreeJVMVMemory", "ProcessTreeJVMRSSMemory",
+    "ProcessTreePythonVMemory", "ProcessTreePythonRSSMemory", "ProcessTreeOtherVMemory",
+    "ProcessTreeOtherRSSMemory", "MinorGCCount", "MinorGCTime", "MajorGCCount", "MajorGCTime",
+    "TotalGCTime", "ConcurrentGCCount", "ConcurrentGCTime"
+}
+
+impl ExecutorMetrics {
     /// The value with one of the [`Self::NAMES`].
     pub fn get(&self, name: &str) -> Option<i64> {
         Self::position(name).map(|index| self.0[index])
@@ -179,16 +185,10 @@ impl<'de> Deserialize<'de> for ExecutorMetrics {
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
                 let mut metrics = ExecutorMetrics::default();
-                let mut next = 0;
                 while let Some(Key(key)) = map.next_key()? {
-                    let in_order = ExecutorMetrics::NAMES.get(next) == Some(&&*key);
-                    match in_order
-                        .then_some(next)
-                        .or_else(|| ExecutorMetrics::position(&key))
-                    {
+                    match ExecutorMetrics::position(&key) {
                         Some(index) => {
-                            metrics.0[index] = map.next_value::<Option<i64>>()?.unwrap_or(0);
-                            next = index + 1;
+                            metrics.0[index] = map.next_value::<Option<i64>>()?.unwrap_or(0)
                         }
                         None => _ = map.next_value::<IgnoredAny>()?,
                     }

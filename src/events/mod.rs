@@ -19,6 +19,7 @@ mod executor;
 mod job;
 mod metrics;
 mod object;
+mod scan;
 mod status;
 mod storage;
 mod task;

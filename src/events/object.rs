@@ -72,7 +72,22 @@ macro_rules! spark_objects {
                 input.deserialize_struct(stringify!($name), &[$($key),*], Fields)
             }
         }
+
+        impl $crate::events::scan::Scan for $name {
+            fn scan(input: &mut $crate::events::scan::Scanner) -> Option<Self> {
+                $(let mut $field: Option<$type> = None;)*
+                input.object(|entries| {
+                    $(if entries.is_at(concat!('"', $key, "\":")) {
+                        $field = $crate::events::scan::Scan::scan(entries.input)?;
+                    })*
+                    Some(())
+                })?;
+                Some($name {$($field: spark_objects!(@or $field $(, $absent)?),)*})
+            }
+        }
     )*};
+    (@or $value:ident) => { $value? };
+    (@or $value:ident, $absent:expr) => { match $value { Some(value) => value, None => $absent } };
     (@absent $key:literal) => { return Err(serde::de::Error::missing_field($key)) };
     (@absent $key:literal, $absent:expr) => { $absent };
 }
