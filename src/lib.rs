@@ -13,5 +13,7 @@ pub mod env;
 pub mod eventlog;
 #[cfg(feature = "eventlog")]
 pub mod events;
+#[cfg(feature = "nats")]
+pub mod nats;
 #[cfg(feature = "runtime")]
 pub mod scheduler;

@@ -1,0 +1,133 @@
+use crate::relay::Relay;
+use crate::*;
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_million_events_arrive_once_and_in_order_though_the_server_is_killed_twice() {
+    let mut server = Server::start("");
+    let duplicate_window = Duration::from_millis(100);
+    create_stream(
+        &server,
+        stream::Config {
+            duplicate_window,
+            ..Default::default()
+        },
+    );
+    let link = link(&server);
+    let watcher = Watcher::<u64>::new(&link, Some("watcher"));
+    let bus = publishing::<u64>(&link, Overflow::Block);
+    let (killed, may_go_on) = std::sync::mpsc::channel();
+    std::thread::scope(|scope| {
+        let bus = &bus;
+        scope.spawn(move || {
+            // Each kill falls within a stretch of traffic, however the threads are scheduled.
+            for stretch in [0..400_000, 400_000..800_000] {
+                bus.post_batch(stretch).unwrap();
+                may_go_on.recv().unwrap();
+            }
+            bus.post_batch(800_000..1_000_000).unwrap();
+        });
+        for progress in [100_000, 500_000] {
+            until(|| watcher.source.stats().posted > progress);
+            server.restart("");
+            killed.send(()).unwrap();
+        }
+    });
+    bus.flush(PATIENCE).unwrap();
+    assert!(watcher.first(1_000_000).into_iter().eq(0..1_000_000));
+    assert_eq!(watcher.source.stop(PATIENCE).unwrap().posted, 1_000_000);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_lost_acknowledgement_makes_no_duplicate() {
+    let mut server = Server::start("");
+    let duplicate_window = Duration::from_millis(100);
+    create_stream(
+        &server,
+        stream::Config {
+            duplicate_window,
+            ..Default::default()
+        },
+    );
+    let relay = Relay::to(server.address());
+    let bus = publishing::<u64>(&Link::new(&relay.address, "events"), Overflow::Block);
+    relay.lose_answers();
+    bus.post(0).unwrap();
+    until(|| relay.has_lost(r#""seq":1"#));
+    assert!(
+        bus.flush(duplicate_window * 2).is_err(),
+        "nothing was acknowledged"
+    );
+    publish(&link(&server), 1..2);
+    server.restart("");
+    relay.mend();
+    bus.post(2).unwrap();
+    bus.flush(PATIENCE).unwrap();
+    assert_eq!(
+        Watcher::<u64>::new(&link(&server), None).first(3),
+        [0, 1, 2]
+    );
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_lost_delivery_is_fetched_again() {
+    let server = Server::start("");
+    let relay = Relay::to(server.address());
+    let watcher = Watcher::<u64>::new(&Link::new(&relay.address, "events"), None);
+    let bus = publishing::<u64>(&link(&server), Overflow::Block);
+    bus.post(0).unwrap();
+    watcher.first(1);
+    relay.lose_answers();
+    bus.post(1).unwrap();
+    until(|| relay.has_lost("\r\n"));
+    relay.mend();
+    assert_eq!(watcher.first(2), [0, 1]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_dropping_publisher_lets_the_bus_run_while_the_server_is_away() {
+    let mut server = Server::start("");
+    let bus = publishing::<u64>(&link(&server), Overflow::DropOldest);
+    server.kill();
+    bus.post_batch(0..200_000).unwrap();
+    server.restart("");
+    let report = bus.stop().listeners.remove(0);
+    assert!(report.dropped > 0);
+
+    let watcher = Watcher::<u64>::new(&link(&server), None);
+    let seen = watcher.first(report.delivered as usize);
+    assert!(seen.is_sorted_by(|a, b| a < b) && seen.last() == Some(&199_999));
+    assert_eq!(watcher.source.stats().missed, report.dropped);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_full_stream_holds_the_publisher_up_until_it_has_room() {
+    let server = Server::start("");
+    let discard = stream::DiscardPolicy::New;
+    create_stream(
+        &server,
+        stream::Config {
+            max_messages: 1,
+            discard,
+            ..Default::default()
+        },
+    );
+    publish(&link(&server), 0..1);
+    let bus = publishing::<u64>(&link(&server), Overflow::Block);
+    bus.post(1).unwrap();
+    assert!(bus.flush(Duration::from_millis(200)).is_err());
+    administer(&server, async |it| {
+        it.get_stream("events")
+            .await
+            .unwrap()
+            .purge()
+            .await
+            .unwrap()
+    });
+    bus.flush(PATIENCE).unwrap();
+    assert_eq!(Watcher::<u64>::new(&link(&server), None).first(1), [1]);
+}
