@@ -58,7 +58,7 @@ function fillSpan(start, end, top, height, colour) {
 // A band has a height, draws itself from `top`, and says what is at a point.
 function barBand(title, bars, colourOf) {
   const count = largest(bars.map((bar) => bar.lane)) + 1;
-  const pitch = Math.min(22, 132 / count);
+  const pitch = Math.min(22, 150 / count);
   return {
     height: count * pitch,
     draw(top) {
@@ -68,7 +68,7 @@ function barBand(title, bars, colourOf) {
         const colour = { FAILED: colours.failed, RUNNING: colours.running, ACTIVE: colours.running }[bar.status];
         const barTop = top + bar.lane * pitch;
         const [left, span] = fillSpan(bar.start, bar.end, barTop, pitch * 0.9, colour ?? colourOf(index));
-        if (pitch < 14 || span < 20) return;
+        if (pitch < 13 || span < 20) return;
         const texts = [`${bar.label}  ${bar.name}`, bar.label, bar.label.split(" ")[1]];
         pen.fillStyle = colours.card;
         pen.fillText(texts.find((text) => pen.measureText(text).width < span - 10) ?? "", left + 5, barTop + pitch * 0.47);
@@ -238,7 +238,6 @@ function draw() {
   drawAxis();
   for (const band of bands) band.draw(band.top);
   reset.hidden = from === everything[0] && to === everything[1];
-  box.dataset.tasksDrawn = lanes.reduce((sum, lane) => sum + lane.length / 4, 0);
 }
 
 function zoom(start, end, margin = 0) {

@@ -1,11 +1,10 @@
 //! The event enum, and its line of JSON.
 
-use std::borrow::Cow;
-
 use serde::ser::Error as _;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
+use super::object::spark_objects;
 use super::*;
 
 /// Declares [`SparkEvent`] as `"name" | "older name" => Variant(Payload)`. Each payload is, or
@@ -99,23 +98,26 @@ spark_events! {
     "flintbus.Gap" => Gap(Gap),
 }
 
+spark_objects! {
+    /// What all events have.
+    pub struct SparkListenerEvent {
+        "Event" => name: String,
+    }
+}
+
 impl SparkEvent {
     /// Reads one line of an event log.
     pub fn from_json(json: &str) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        #[serde(expecting = "an object with an `Event` key")]
-        struct Named<'a> {
-            #[serde(rename = "Event", borrow)]
-            name: Cow<'a, str>,
-        }
-
         // Spark writes the name first, which saves a pass over the line to find it.
         match json
             .strip_prefix(r#"{"Event":""#)
             .and_then(|rest| rest.split_once('"'))
         {
             Some((name, _)) if !name.contains('\\') => Self::parse_named(name, json),
-            _ => Self::parse_named(&serde_json::from_str::<Named>(json)?.name, json),
+            _ => Self::parse_named(
+                &serde_json::from_str::<SparkListenerEvent>(json)?.name,
+                json,
+            ),
         }
     }
 }

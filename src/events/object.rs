@@ -69,7 +69,11 @@ macro_rules! spark_objects {
                     }
                 }
 
-                input.deserialize_struct(stringify!($name), &[$($key),*], Fields)
+                if input.is_human_readable() {
+                    input.deserialize_map(Fields)
+                } else {
+                    input.deserialize_struct(stringify!($name), &[$($key),*], Fields)
+                }
             }
         }
 

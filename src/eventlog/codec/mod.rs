@@ -186,7 +186,7 @@ fn peek(mut input: Input) -> io::Result<(Vec<u8>, Input)> {
 /// One read, because a running application's next bytes may be long in coming.
 fn read_some(input: &mut Input, bytes: &mut Vec<u8>) -> Result<bool, DamageKind> {
     let start = bytes.len();
-    bytes.resize(start + READ_SIZE, 0);
+    bytes.extend_from_slice(&[0; READ_SIZE]);
     let result = input.read(&mut bytes[start..]);
     bytes.truncate(start + result.as_ref().unwrap_or(&0));
     match result {

@@ -12,6 +12,17 @@ pub(super) struct Usage {
     pub(super) disk: i64,
 }
 
+impl Usage {
+    fn plus(self, other: &Self) -> Self {
+        Self {
+            rdd_blocks: self.rdd_blocks + other.rdd_blocks,
+            on_heap: self.on_heap.saturating_add(other.on_heap),
+            off_heap: self.off_heap.saturating_add(other.off_heap),
+            disk: self.disk.saturating_add(other.disk),
+        }
+    }
+}
+
 /// The blocks by dataset (`None` for broadcasts) and name.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Blocks(BTreeMap<Option<i64>, BTreeMap<String, Usage>>);
@@ -35,7 +46,13 @@ impl Blocks {
             off_heap: block.memory_size * i64::from(level.use_memory && level.use_off_heap),
             disk: block.disk_size * i64::from(level.use_disk),
         };
-        blocks.insert(block.block_id.clone(), usage);
+        let stored = blocks.entry(block.block_id.clone()).or_default();
+        // The History Server adds up all the reports of a broadcast's block.
+        *stored = if rdd_id.is_some() {
+            usage
+        } else {
+            stored.plus(&usage)
+        };
     }
 
     pub(super) fn unpersist(&mut self, rdd_id: i64) {
@@ -46,11 +63,6 @@ impl Blocks {
         self.0
             .values()
             .flat_map(BTreeMap::values)
-            .fold(Usage::default(), |sum, block| Usage {
-                rdd_blocks: sum.rdd_blocks + block.rdd_blocks,
-                on_heap: sum.on_heap.saturating_add(block.on_heap),
-                off_heap: sum.off_heap.saturating_add(block.off_heap),
-                disk: sum.disk.saturating_add(block.disk),
-            })
+            .fold(Usage::default(), Usage::plus)
     }
 }

@@ -159,7 +159,7 @@ pub struct Usage {
     pub busy: i64,
 }
 
-/// Every executor, in the order in which they appeared.
+/// Every executor, in the order of their numbers.
 pub fn usage(status: &AppStatus, tasks: &Tasks) -> Vec<(Executor, Usage)> {
     let mut busy = vec![0_i64; tasks.executors.len()];
     for run in tasks.runs.values().flatten() {
@@ -167,7 +167,7 @@ pub fn usage(status: &AppStatus, tasks: &Tasks) -> Vec<(Executor, Usage)> {
     }
     let busy = foldhash::HashMap::from_iter(tasks.executors.iter().zip(busy));
     let mut executors = status.executors();
-    executors.sort_by_key(|executor| executor.add_time);
+    executors.sort_by_key(|executor| executor.id.len());
     let with_usage = executors.into_iter().map(|executor| {
         let end = executor
             .remove_time

@@ -52,8 +52,14 @@ struct Lanes {
 }
 
 impl Lanes {
-    fn place(&mut self, start: i64, end: i64) -> usize {
-        while let Some(&Reverse((_, lane))) = self.busy.peek().filter(|next| next.0.0 <= start) {
+    /// With `most` lanes in use, it takes the one that is free soonest: the driver notes a task's end
+    /// only after it has launched the next one in that slot.
+    fn place(&mut self, start: i64, end: i64, most: usize) -> usize {
+        while let Some(&Reverse((_, lane))) = self
+            .busy
+            .peek()
+            .filter(|next| next.0.0 <= start || self.busy.len() >= most)
+        {
             self.busy.pop();
             self.free.push(Reverse(lane));
         }
@@ -130,11 +136,15 @@ impl Timeline {
                 end: executor.remove_time.map_or(length, |time| since(time.0)),
                 slots: executor.max_tasks,
                 removed: executor.remove_time.is_some(),
-                lanes: task_lanes(runs.remove(&*executor.id).unwrap_or_default(), since),
+                lanes: task_lanes(
+                    runs.remove(&*executor.id).unwrap_or_default(),
+                    executor.max_tasks,
+                    since,
+                ),
             }));
         // Old or damaged logs have tasks on executors that they never announce.
         executors.extend(tasks.executors.iter().filter_map(|id| {
-            let lanes = task_lanes(runs.remove(&**id)?, since);
+            let lanes = task_lanes(runs.remove(&**id)?, 0, since);
             Some(Track {
                 id: id.to_string(),
                 start: 0,
@@ -160,18 +170,23 @@ fn arrange(bars: &mut [Bar]) {
     by_start.sort_by_key(|bar| bar.start);
     let mut lanes = Lanes::default();
     for bar in by_start {
-        bar.lane = lanes.place(bar.start, bar.end);
+        bar.lane = lanes.place(bar.start, bar.end, usize::MAX);
     }
 }
 
-fn task_lanes(mut runs: Vec<(&Run, i64)>, since: impl Fn(i64) -> i64) -> Vec<Vec<i64>> {
+fn task_lanes(mut runs: Vec<(&Run, i64)>, slots: i64, since: impl Fn(i64) -> i64) -> Vec<Vec<i64>> {
+    let most_lanes = if slots > 0 {
+        slots as usize
+    } else {
+        usize::MAX
+    };
     runs.sort_by_key(|(run, _)| run.launch);
     let mut lanes = Lanes::default();
     let mut filled = Vec::<(i64, Vec<i64>)>::new();
     for (run, stage) in runs {
         let start = since(run.launch);
         let end = start.saturating_add(run.millis.into());
-        let lane = lanes.place(start, end);
+        let lane = lanes.place(start, end, most_lanes);
         if lane == filled.len() {
             filled.push((0, Vec::new()));
         }

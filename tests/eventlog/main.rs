@@ -1,0 +1,18 @@
+//! Spark's events, the status that they add up to, log files, and `flintbus replay`.
+
+mod damage;
+mod events;
+mod follow;
+mod layouts;
+mod status;
+mod support;
+mod writer;
+
+#[cfg(feature = "cli")]
+mod command;
+#[cfg(feature = "cli")]
+mod history_server;
+#[cfg(feature = "cli")]
+mod report;
+#[cfg(feature = "cli")]
+mod server;
