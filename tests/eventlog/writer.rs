@@ -246,7 +246,11 @@ fn after_a_flush_another_handle_reads_the_marker() {
     let done = AtomicBool::new(false);
     let missing = thread::scope(|scope| {
         for _ in 0..3 {
-            scope.spawn(|| while !done.load(Relaxed) && bus.post(task_start(-1)).is_ok() {});
+            scope.spawn(|| {
+                while !done.load(Relaxed) {
+                    bus.post(task_start(-1)).unwrap();
+                }
+            });
         }
         let missing = (0..1000).find(|&marker| {
             let flushed = bus.post(task_start(marker)).is_ok() && bus.flush(WATCHDOG).is_ok();
