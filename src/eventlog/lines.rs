@@ -107,11 +107,12 @@ impl Parsed {
 
     fn add_event(&mut self, text: &Arc<String>, span: Range<usize>) -> serde_json::Result<()> {
         let json = &text[span.clone()];
-        let event =
-            SparkEvent::from_json(json).or_else(|error| match without_lone_surrogates(json) {
+        let event = SparkEvent::parse(json, Some(text)).or_else(|error| {
+            match without_lone_surrogates(json) {
                 Some(mended) => SparkEvent::from_json(&mended),
                 None => Err(error),
-            })?;
+            }
+        })?;
         self.items.push(Ok(Record {
             event,
             text: text.clone(),

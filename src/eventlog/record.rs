@@ -37,7 +37,8 @@ impl AsRef<SparkEvent> for Record {
 
 impl From<Record> for SparkEvent {
     fn from(record: Record) -> Self {
-        record.event
+        // Unlike the original, a clone does not keep the text around the event.
+        record.event.clone()
     }
 }
 

@@ -1,10 +1,12 @@
 //! Accumulators, as events report them.
 
-use serde::ser::Error as _;
+use std::sync::Arc;
+
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::excerpt::Excerpt;
 use super::object::spark_objects;
 use super::scan::{Scan, Scanner};
 
@@ -36,53 +38,48 @@ spark_objects! {
 ///
 /// They are most of a log and few listeners want them, so they stay JSON until [`Self::parse`].
 /// Build one with `collect`.
-#[derive(Clone, Debug, Default)]
-pub struct Accumulables(Option<Box<str>>);
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Accumulables(Option<Excerpt>);
 
 impl Accumulables {
     /// The updates, or an error if the log holds something else in their place.
     pub fn parse(&self) -> serde_json::Result<Vec<Accumulable>> {
-        serde_json::from_str(self.json())
+        serde_json::from_str(self.0.as_ref().map_or("[]", Excerpt::json))
     }
 
-    fn json(&self) -> &str {
-        self.0.as_deref().unwrap_or("[]")
-    }
-
-    fn from_json(json: &str) -> Self {
-        Self((json != "[]").then(|| json.into()))
+    fn from_json(json: &str, source: Option<&Arc<String>>) -> Self {
+        Self((json != "[]").then(|| Excerpt::new(json, source)))
     }
 }
 
 impl FromIterator<Accumulable> for Accumulables {
     fn from_iter<I: IntoIterator<Item = Accumulable>>(updates: I) -> Self {
         let updates = Vec::from_iter(updates);
-        let json = || {
-            serde_json::to_string(&updates)
-                .expect("every key is a string")
-                .into()
-        };
-        Self((!updates.is_empty()).then(json))
-    }
-}
-
-impl PartialEq for Accumulables {
-    fn eq(&self, other: &Self) -> bool {
-        self.json() == other.json()
+        if updates.is_empty() {
+            return Self(None);
+        }
+        Self::from_json(
+            &serde_json::to_string(&updates).expect("every key is a string"),
+            None,
+        )
     }
 }
 
 impl Serialize for Accumulables {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        serde_json::from_str::<&RawValue>(self.json())
-            .map_err(S::Error::custom)?
-            .serialize(output)
+        match &self.0 {
+            Some(json) => json.serialize(output),
+            None => [(); 0][..].serialize(output),
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for Accumulables {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        Ok(Self::from_json(Box::<RawValue>::deserialize(input)?.get()))
+        Ok(Self::from_json(
+            Box::<RawValue>::deserialize(input)?.get(),
+            None,
+        ))
     }
 }
 
@@ -101,8 +98,7 @@ impl Scan for Accumulables {
                 Some(())
             })
         };
-        input
-            .text_of(|input| input.array(skip_update))
-            .map(Self::from_json)
+        let json = input.text_of(|input| input.array(skip_update))?;
+        Some(Self::from_json(json, input.source))
     }
 }

@@ -1,9 +1,11 @@
 //! The event enum, and its line of JSON.
 
-use serde::ser::Error as _;
-use serde::{Serialize, Serializer};
+use std::sync::Arc;
+
+use serde::Serialize;
 use serde_json::value::RawValue;
 
+use super::excerpt::Excerpt;
 use super::object::spark_objects;
 use super::*;
 
@@ -37,10 +39,14 @@ macro_rules! spark_events {
                 }
             }
 
-            fn parse_named(name: &str, json: &str) -> serde_json::Result<Self> {
+            fn parse_named(
+                name: &str,
+                json: &str,
+                source: Option<&Arc<String>>,
+            ) -> serde_json::Result<Self> {
                 match name {
-                    $($name $(| $old_name)? => scan::parse(json).map(Self::$variant),)*
-                    _ => UnknownEvent::new(name, json).map(Self::Unknown),
+                    $($name $(| $old_name)? => scan::parse(json, source).map(Self::$variant),)*
+                    _ => UnknownEvent::new(name, json, source).map(Self::Unknown),
                 }
             }
         }
@@ -108,15 +114,21 @@ spark_objects! {
 impl SparkEvent {
     /// Reads one line of an event log.
     pub fn from_json(json: &str) -> serde_json::Result<Self> {
+        Self::parse(json, None)
+    }
+
+    /// What the event keeps as JSON shares `source`, of which `json` is a part.
+    pub(crate) fn parse(json: &str, source: Option<&Arc<String>>) -> serde_json::Result<Self> {
         // Spark writes the name first, which saves a pass over the line to find it.
         match json
             .strip_prefix(r#"{"Event":""#)
             .and_then(|rest| rest.split_once('"'))
         {
-            Some((name, _)) if !name.contains('\\') => Self::parse_named(name, json),
+            Some((name, _)) if !name.contains('\\') => Self::parse_named(name, json, source),
             _ => Self::parse_named(
                 &serde_json::from_str::<SparkListenerEvent>(json)?.name,
                 json,
+                source,
             ),
         }
     }
@@ -130,31 +142,25 @@ impl AsRef<Self> for SparkEvent {
 }
 
 /// An event that has no struct here, kept as it was written.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(transparent)]
 pub struct UnknownEvent {
+    #[serde(skip)]
     name: Box<str>,
-    json: Box<str>,
+    json: Excerpt,
 }
 
 impl UnknownEvent {
-    fn new(name: &str, json: &str) -> serde_json::Result<Self> {
+    fn new(name: &str, json: &str, source: Option<&Arc<String>>) -> serde_json::Result<Self> {
         let json = serde_json::from_str::<&RawValue>(json)?.get();
         Ok(Self {
             name: name.into(),
-            json: json.into(),
+            json: Excerpt::new(json, source),
         })
     }
 
     /// The whole event, its `Event` key included.
     pub fn json(&self) -> &str {
-        &self.json
-    }
-}
-
-impl Serialize for UnknownEvent {
-    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        serde_json::from_str::<&RawValue>(&self.json)
-            .map_err(S::Error::custom)?
-            .serialize(output)
+        self.json.json()
     }
 }

@@ -15,6 +15,7 @@
 mod accumulable;
 mod application;
 mod event;
+mod excerpt;
 mod executor;
 mod job;
 mod metrics;

@@ -19,8 +19,9 @@ pub(super) trait Scan: DeserializeOwned {
     }
 }
 
-pub(super) fn parse<T: Scan>(json: &str) -> serde_json::Result<T> {
+pub(super) fn parse<T: Scan>(json: &str, source: Option<&Arc<String>>) -> serde_json::Result<T> {
     let mut input = Scanner {
+        source,
         json,
         rest: json.as_bytes(),
     };
@@ -31,6 +32,8 @@ pub(super) fn parse<T: Scan>(json: &str) -> serde_json::Result<T> {
 }
 
 pub(super) struct Scanner<'a> {
+    /// The text that `json` is a part of, for values to share.
+    pub(super) source: Option<&'a Arc<String>>,
     json: &'a str,
     rest: &'a [u8],
 }

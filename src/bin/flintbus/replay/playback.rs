@@ -16,7 +16,7 @@ use crate::Error;
 pub const PATIENCE: usize = 10_000;
 const DAMAGE_SHOWN: usize = 100;
 /// Each event in the ring keeps its text alive, so the ring is small.
-const BUS_CAPACITY: usize = 2048;
+const BUS_CAPACITY: usize = 1024;
 const HUGE_LINE: usize = 4 << 20;
 
 /// Which listeners to attach.
@@ -166,7 +166,12 @@ fn post_all(reader: LogReader, bus: &Bus<Record>, bar: &Bar) -> Result<Posted, E
         match line {
             Ok(record) => {
                 posted.is_spark_log |= !matches!(record.event(), SparkEvent::Unknown(_));
-                let is_huge = record.json().len() > HUGE_LINE;
+                // Looking at a task's text here would fetch it from another core's cache.
+                let is_task = matches!(
+                    record.event(),
+                    SparkEvent::TaskStart(_) | SparkEvent::TaskEnd(_)
+                );
+                let is_huge = !is_task && record.json().len() > HUGE_LINE;
                 bus.post(record)?;
                 if is_huge {
                     // Releases it now, so that a run of such lines never fills the ring.
