@@ -1,0 +1,36 @@
+//! Any text is read and folded without a panic, and its events mean the same by every route.
+
+#![no_main]
+
+use std::io::Cursor;
+use std::num::NonZero;
+
+use flintbus::eventlog::{LogReader, ReadOptions};
+use flintbus::events::{AppStatus, SparkEvent};
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let options = ReadOptions {
+        threads: NonZero::<usize>::MIN,
+        ..ReadOptions::default()
+    };
+    let reader = LogReader::from_stream("input", Cursor::new(input.to_vec()), &options).unwrap();
+    let mut status = AppStatus::default();
+    for record in reader.take(10_000).flatten() {
+        status.apply(record.event());
+        let written = serde_json::to_string(record.event()).unwrap();
+        // A leading space takes a line off the shortcut for Spark's own layout.
+        if let Ok(event) = SparkEvent::from_json(record.json()) {
+            assert_eq!(
+                SparkEvent::from_json(&format!(" {}", record.json())).unwrap(),
+                event
+            );
+            assert_eq!(SparkEvent::from_json(&written).unwrap(), event);
+        }
+    }
+    let answers = (
+        Vec::from_iter(status.jobs()),
+        Vec::from_iter(status.stages()),
+        status.executors(),
+    );
+    serde_json::to_string(&answers).unwrap();
+});
