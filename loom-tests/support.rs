@@ -17,7 +17,7 @@ use crate::bus::{
 /// Blocks of one slot, so that two posts reach the next block.
 pub const TINY: usize = 1;
 /// The smallest capacity with blocks of two slots.
-pub const TWO_SLOT_BLOCKS: usize = 8;
+pub const TWO_SLOT_BLOCKS: usize = 4;
 
 /// After this many spins, an execution runs to its end without further branching. Two threads that
 /// spin for a third would otherwise take turns for ever.

@@ -45,11 +45,11 @@ pub fn reuse_beside_a_stuck_drop_oldest() {
 pub fn reuse_by_two_posters() {
     let (bus, mut events) = started(TWO_SLOT_BLOCKS);
     let mut stuck = subscribe(&bus, DropNewest);
-    events.post(&bus, 13);
+    events.post(&bus, 9);
     let posters = [(); 2].map(|()| events.post_from_thread(&bus, 2));
     assert_eq!(posters.map(|poster| poster.join().unwrap()), [2, 2]);
     bus.stop();
-    Seen::receive(&mut stuck, usize::MAX).assert_accounts_for(&stuck.stats(), 17);
+    Seen::receive(&mut stuck, usize::MAX).assert_accounts_for(&stuck.stats(), 13);
     events.assert_all_dropped_once();
 }
 

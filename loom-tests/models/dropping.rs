@@ -57,13 +57,13 @@ pub fn drop_oldest_against_stop() {
 pub fn rejoin_against_post() {
     let (bus, mut events) = started(TWO_SLOT_BLOCKS);
     let mut receiver = subscribe(&bus, DropNewest);
-    events.post(&bus, 11);
+    events.post(&bus, 7);
     Seen::receive(&mut receiver, 2);
     let poster = events.post_from_thread(&bus, 2);
-    let seen = Seen::receive(&mut receiver, 11);
+    let seen = Seen::receive(&mut receiver, 7);
     poster.join().unwrap();
-    seen.assert_follows(&Vec::from_iter(2..13));
-    assert_eq!(receiver.stats().dropped as usize, 11 - seen.ids().len());
+    seen.assert_follows(&Vec::from_iter(2..9));
+    assert_eq!(receiver.stats().dropped as usize, 7 - seen.ids().len());
     drop((receiver, bus));
     events.assert_all_dropped_once();
 }

@@ -110,14 +110,14 @@ pub fn task_after_a_cancelled_receive() {
 pub fn task_beside_a_cancelled_post() {
     let (bus, mut events) = started(TWO_SLOT_BLOCKS);
     let mut receiver = subscribe(&bus, Block);
-    events.post(&bus, 10);
+    events.post(&bus, 6);
     Seen::receive(&mut receiver, 2);
     let [patient, hasty] = [(); 2].map(|()| (bus.handle(), events.make()));
     let patient = spawn(move || block_on(patient.0.post_async(patient.1)).unwrap());
     let hasty = spawn(move || cancel(hasty.0.post_async(hasty.1)).is_some());
     Seen::receive(&mut receiver, 1);
     patient.join().unwrap();
-    let accepted = 11 + u64::from(hasty.join().unwrap());
+    let accepted = 7 + u64::from(hasty.join().unwrap());
     assert_eq!(bus.stop().accepted, accepted);
     assert_eq!(
         Seen::receive(&mut receiver, usize::MAX).ids().len() as u64,

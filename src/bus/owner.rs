@@ -51,7 +51,7 @@ impl<E: Send + Sync + 'static> BusBuilder<E> {
     /// How many events a listener may be behind before its [`Overflow`] policy applies.
     ///
     /// The policy applies by the time it is `capacity` rounded up to whole blocks, plus one block,
-    /// behind. A block is a quarter of the capacity, at least 1 event and at most 1,024.
+    /// behind. A block is the largest power of two up to half the capacity, from 1 to 1,024.
     pub fn capacity(mut self, capacity: usize) -> Self {
         self.capacity = capacity;
         self

@@ -9,22 +9,33 @@ use super::sync::{SPINS, now, per_thread, sleep, spin_loop, yield_now};
 const SPIN: Duration = Duration::from_micros(2);
 /// Yields before sleeping. They are counted, not timed: one that lets another thread run is free.
 const YIELDS: u32 = 48;
+/// The most yields for which a poster that has had to wait goes on leaving the ring to another.
+const DEFERRALS: u32 = 64;
 /// A yield longer than this ran another thread, so spinning would keep that thread waiting.
-const SHARED_CORE: Duration = Duration::from_micros(2);
+const SHARED_CORE: Duration = Duration::from_micros(1);
 /// A yield longer than this fed a thread that keeps its time slice. Only sleepers get ahead of those.
 const LOST_SLICE: Duration = Duration::from_millis(1);
+/// Fewer of those among the last 16 yields are put down to the host, or to chance.
+const LOST_SLICES_TOLERATED: u32 = 3;
 /// How many times longer than the lost slice a thread then goes without yielding.
-const YIELD_HOLIDAY: u32 = 8;
+const YIELD_HOLIDAY: u32 = 32;
 
-/// What this thread's last yield said about its core.
+/// What this thread's last yields said about its core.
 #[derive(Clone, Copy)]
 struct Core {
-    shared: bool,
+    /// A bit for each of the last yields, set if another thread ran.
+    shared: u16,
+    /// Likewise, set if it kept the core for a whole time slice.
+    lost: u16,
     no_yield_until: Option<Instant>,
 }
 
 per_thread! {
-    static CORE: Cell<Core> = Cell::new(Core { shared: false, no_yield_until: None });
+    static CORE: Cell<Core> = Cell::new(Core { shared: 0, lost: 0, no_yield_until: None });
+}
+
+fn core_is_shared() -> bool {
+    CORE.with(Cell::get).shared != 0
 }
 
 /// One wait's allowance of spinning and yielding.
@@ -42,7 +53,7 @@ impl Patience {
         if !SPINS {
             return Self::none(now);
         }
-        let spin = if CORE.with(Cell::get).shared {
+        let spin = if core_is_shared() {
             Duration::ZERO
         } else {
             SPIN
@@ -77,10 +88,21 @@ impl Patience {
         self.yields > 0 && self.offer_core()
     }
 
-    /// Lets another thread have the core, if one wanted it last time.
+    /// Lets another thread have the core, if one has wanted it lately.
     pub(crate) fn share_core(&mut self) {
-        if CORE.with(Cell::get).shared {
+        if core_is_shared() {
             self.offer_core();
+        }
+    }
+
+    /// While `busy` says that another thread is doing the same work, leaves the core to threads that
+    /// have other work, if there are any.
+    pub(crate) fn defer_while(&mut self, deadline: Option<Instant>, busy: impl Fn() -> bool) {
+        let in_time = |now| deadline.is_none_or(|deadline| now < deadline);
+        for _ in 0..DEFERRALS {
+            if !(SPINS && core_is_shared() && in_time(self.now) && busy() && self.offer_core()) {
+                break;
+            }
         }
     }
 
@@ -96,14 +118,13 @@ impl Patience {
         yield_now();
         let before = std::mem::replace(&mut self.now, now());
         let away = self.now - before;
-        let no_yield_until =
-            (away > LOST_SLICE).then(|| self.now + away.min(LOST_SLICE * 10) * YIELD_HOLIDAY);
-        CORE.with(|core| {
-            core.set(Core {
-                shared: away > SHARED_CORE,
-                no_yield_until,
-            })
-        });
+        let mut core = CORE.with(Cell::get);
+        core.shared = core.shared << 1 | u16::from(away > SHARED_CORE);
+        core.lost = core.lost << 1 | u16::from(away > LOST_SLICE);
+        if away > LOST_SLICE && core.lost.count_ones() >= LOST_SLICES_TOLERATED {
+            core.no_yield_until = Some(self.now + away.min(LOST_SLICE * 10) * YIELD_HOLIDAY);
+        }
+        CORE.with(|cell| cell.set(core));
         true
     }
 }

@@ -212,6 +212,7 @@ fn wait_and_claim<E>(
         block_on(&mut patience, wake_at, |waker| {
             poll_room(ring, &seat, &mut registration, waker)
         });
+        patience.defer_while(wake_at, || ring.has_a_streaming_poster());
         // Either drop may run users' code, which must not happen between claim and stamp.
         drop((registration, seat));
         match ring.claim(wanted) {

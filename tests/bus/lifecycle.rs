@@ -176,11 +176,8 @@ fn promise_10_a_stop_with_a_deadline_names_who_it_gave_up_on_and_counts_their_ba
 
     latch.open();
     for (handle, recorder) in stuck {
-        eventually(|| {
-            recorder
-                .calls()
-                .ends_with(&[Call::Gap(7), Call::Flush, Call::Stop])
-        });
+        eventually(|| recorder.calls().last() == Some(&Call::Stop));
+        assert_eq!(recorder.accounted(), 8);
         assert_eq!(recorder.events(), [0]);
         assert_eq!((handle.stats().delivered, handle.stats().dropped), (1, 7));
     }

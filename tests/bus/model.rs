@@ -138,7 +138,7 @@ impl Model {
 
     /// The most that a listener can be behind, as documented.
     fn bound(&self) -> u64 {
-        let block = (self.capacity / 4).max(1);
+        let block = 1 << (self.capacity / 2).max(1).ilog2();
         self.capacity.next_multiple_of(block) + block
     }
 

@@ -32,7 +32,7 @@ fn promise_4_a_stuck_dropping_listener_delays_no_post_and_no_other_listener() {
         let stats = stuck.stats();
         assert_eq!((stats.delivered, stats.lag + stats.dropped), (0, 1_000_001));
         assert!(
-            (1024..=1280).contains(&stats.lag) && stats.max_lag == 1280,
+            (1024..=1536).contains(&stats.lag) && stats.max_lag == 1536,
             "{stats:?}"
         );
         latch.open();
@@ -51,19 +51,19 @@ fn promise_4_a_stuck_listener_pins_a_bounded_number_of_payloads() {
             .unwrap();
         for posted in 1..=10_000 {
             bus.try_post(drops.payload()).ok().unwrap();
-            assert!(posted - drops.count() <= 64 + 2 * 16);
+            assert!(posted - drops.count() <= 64 + 2 * 32);
         }
     }
 }
 
 #[test]
 fn promise_5_gaps_are_exact_and_in_place_and_a_last_gap_needs_no_later_post() {
-    let kept: [Vec<u64>; 2] = [(0..10).collect(), (0..2).chain(92..100).collect()];
+    let kept: [Vec<u64>; 2] = [(0..12).collect(), (0..4).chain(92..100).collect()];
     for (overflow, kept) in DROPPING.into_iter().zip(kept) {
         let bus = started(8);
         let (latch, recorder, handle) = held(&bus, "lossy", overflow);
         bus.post_batch(1..100).unwrap();
-        assert_eq!(handle.stats().dropped, 90);
+        assert_eq!(handle.stats().dropped, 88);
         latch.open();
         eventually(|| recorder.accounted() == 100);
         assert_eq!(recorder.events(), kept);
@@ -87,8 +87,8 @@ fn promise_5_a_gap_just_before_the_stop_is_told() {
         .unwrap();
     bus.post_batch(0..101).unwrap();
     bus.stop();
-    assert!((0..10).all(|event| *receiver.try_recv().unwrap() == event));
-    assert_eq!(receiver.try_recv().unwrap_err(), TryRecvError::Gap(91));
+    assert!((0..12).all(|event| *receiver.try_recv().unwrap() == event));
+    assert_eq!(receiver.try_recv().unwrap_err(), TryRecvError::Gap(89));
     assert_eq!(receiver.try_recv().unwrap_err(), TryRecvError::Stopped);
 }
 
@@ -96,35 +96,35 @@ fn promise_5_a_gap_just_before_the_stop_is_told() {
 fn promise_5_the_first_drop_is_logged_at_once_and_the_rest_at_the_stop() {
     for overflow in DROPPING {
         let name = format!("logged {overflow:?}");
-        let (bus, log) = (started(4), log_of(&name));
+        let (bus, log) = (started(3), log_of(&name));
         let (latch, ..) = held(&bus, &name, overflow);
-        bus.post_batch(1..5).unwrap();
+        bus.post_batch(1..4).unwrap();
         assert!(log().is_empty());
-        bus.post(5).unwrap();
+        bus.post(4).unwrap();
         assert!(log()[0].contains("dropped=1 total=1 "), "{:?}", log());
-        bus.post_batch(6..100).unwrap();
+        bus.post_batch(5..100).unwrap();
         assert_eq!(log().len(), 1);
         latch.open();
-        assert_eq!(bus.stop().listeners[0].dropped, 95);
+        assert_eq!(bus.stop().listeners[0].dropped, 96);
         assert_eq!(log().len(), 2);
-        assert!(log()[1].contains("dropped=94 total=95 "), "{:?}", log());
+        assert!(log()[1].contains("dropped=95 total=96 "), "{:?}", log());
     }
 }
 
 #[test]
 fn a_skipped_listener_that_has_room_again_gets_the_very_next_event() {
-    let bus = started(16);
+    let bus = started(8);
     let mut receiver = bus
         .listener("lossy")
         .overflow(Overflow::DropNewest)
         .subscribe()
         .unwrap();
-    bus.post_batch(0..21).unwrap();
+    bus.post_batch(0..13).unwrap();
     assert!((0..5).all(|event| *receiver.try_recv().unwrap() == event));
-    bus.post(21).unwrap();
-    assert!((5..20).all(|event| *receiver.try_recv().unwrap() == event));
+    bus.post(13).unwrap();
+    assert!((5..12).all(|event| *receiver.try_recv().unwrap() == event));
     assert_eq!(receiver.try_recv().unwrap_err(), TryRecvError::Gap(1));
-    assert_eq!(*receiver.try_recv().unwrap(), 21);
+    assert_eq!(*receiver.try_recv().unwrap(), 13);
 }
 
 #[test]

@@ -84,7 +84,7 @@ fn promise_8_a_flush_waits_for_a_destructor_that_another_thread_is_running() {
 
 #[test]
 fn a_listener_that_was_given_up_on_pins_only_its_own_backlog() {
-    let (bus, drops, latch) = (started(16), Drops::default(), Latch::default());
+    let (bus, drops, latch) = (started(8), Drops::default(), Latch::default());
     let gate = latch.clone();
     let stuck = bus
         .listener("stuck")

@@ -104,7 +104,7 @@ fn promise_3_a_full_lossless_listener_makes_posts_wait_and_is_named() {
 #[test]
 fn a_listener_is_full_no_sooner_than_its_capacity_and_no_later_than_the_bound() {
     for capacity in (1..=20).chain([63, 64, 100, 1024, 4097, 10_000, 16_384]) {
-        let block = (capacity / 4).clamp(1, 1024);
+        let block = 1 << u64::clamp(capacity / 2, 1, 1024).ilog2();
         for before in [0, 1, block - 1, block, block + 1] {
             let bus = started(capacity as usize);
             bus.post_batch(0..before).unwrap();
@@ -144,17 +144,17 @@ fn filtered_events_count_as_delivered() {
 
 #[test]
 fn a_refused_batch_says_how_many_went_and_hands_back_the_rest() {
-    let bus = unstarted(100);
+    let bus = unstarted(96);
     let refused = bus.post_batch(0..).unwrap_err();
     assert_eq!(
         (refused.kind(), refused.accepted()),
-        (PostErrorKind::NotStarted, 100)
+        (PostErrorKind::NotStarted, 96)
     );
     assert_eq!(
         refused.to_string(),
-        "only 100 events of the batch were posted: the bus is full and has not been started"
+        "only 96 events of the batch were posted: the bus is full and has not been started"
     );
-    assert!(refused.into_inner().take(1000).eq(100..1100));
+    assert!(refused.into_inner().take(1000).eq(96..1096));
     bus.stop();
     assert!(bus.post_batch([1, 2]).unwrap_err().into_inner().eq([1, 2]));
     assert_eq!(bus.post_batch([]).unwrap(), 0);
@@ -202,7 +202,7 @@ fn impossible_capacities_get_clear_errors() {
     assert!(
         refusal(MAX_CAPACITY + 1)
             .to_string()
-            .starts_with("a capacity of 16777217 events (268435472 bytes) is too large")
+            .starts_with("a capacity of 16777217 events (150994953 bytes) is too large")
     );
     assert!(matches!(refusal(usize::MAX), BuildError::TooLarge { .. }));
     let huge = Bus::<[u8; 1 << 20]>::builder().capacity(1 << 12).build();

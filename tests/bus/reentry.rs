@@ -10,7 +10,7 @@ use crate::support::*;
 
 #[test]
 fn promise_9_a_callback_is_refused_what_would_wait_for_itself() {
-    let (bus, (done, results)) = (started(4), mpsc::channel());
+    let (bus, (done, results)) = (started(3), mpsc::channel());
     let own = bus.handle();
     let callback = move |event: &u64| {
         if *event == 0 {
@@ -36,7 +36,7 @@ fn promise_9_a_callback_is_refused_what_would_wait_for_itself() {
     bus.listener("re-entrant").spawn(callback).unwrap();
     bus.post(0).unwrap();
     let (accepted, kinds, flushes, from_outside, inside) = results.recv_timeout(WATCHDOG).unwrap();
-    assert_eq!((accepted, kinds), (4, [PostErrorKind::InCallback; 3]));
+    assert_eq!((accepted, kinds), (3, [PostErrorKind::InCallback; 3]));
     assert!(
         flushes
             .iter()
@@ -48,7 +48,7 @@ fn promise_9_a_callback_is_refused_what_would_wait_for_itself() {
     );
     assert!(inside && !bus.in_callback());
     bus.post(5).unwrap();
-    assert_accounted(&bus.stop().listeners[0], 6);
+    assert_accounted(&bus.stop().listeners[0], 5);
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! The `flintbus` command.
 
+mod bench;
+#[path = "../../harness/mod.rs"]
+mod harness;
 mod replay;
 
 use std::io::{self, ErrorKind};
@@ -25,19 +28,27 @@ struct Cli {
 enum Command {
     /// Posts a Spark event log through the bus and prints what happened in the application
     Replay(replay::Args),
+    /// Measures the bus's throughput and latency for a shape of your choice, on this machine
+    Bench(bench::Args),
 }
 
 type Error = Box<dyn std::error::Error>;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    // Every round of a benchmark would warn of the drops and waits that it is there to measure.
+    let level = match cli.command {
+        Command::Bench(_) => tracing::Level::ERROR,
+        Command::Replay(_) => tracing::Level::WARN,
+    };
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
-        .with_max_level(tracing::Level::WARN)
+        .with_max_level(level)
         .without_time()
         .init();
     let result = match cli.command {
         Command::Replay(args) => replay::run(&args),
+        Command::Bench(args) => bench::run(&args),
     };
     result.unwrap_or_else(|error| {
         // Whoever closed the pipe, such as `head`, has all that it wanted.

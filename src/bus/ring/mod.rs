@@ -13,7 +13,7 @@ mod reclaim;
 mod roster;
 mod run;
 mod seat;
-mod slot;
+mod slots;
 mod store;
 mod tail;
 mod turn;
@@ -33,7 +33,7 @@ use super::semaphore::Semaphore;
 use super::sync::AtomicU64;
 use super::{BuildError, MAX_CAPACITY, MAX_RING_BYTES};
 use roster::Roster;
-use slot::Slot;
+use slots::Slots;
 use store::Store;
 use tail::Tail;
 use turn::Turn;
@@ -41,9 +41,11 @@ use turn::Turn;
 /// Larger blocks spread the cost of fan-out over more events; smaller ones free room sooner.
 const MAX_BLOCK_LEN: usize = 1024;
 /// A listener may fall one block further behind than its capacity, so a block is at most this share.
-const MIN_BLOCKS: usize = 4;
+const MIN_BLOCKS: usize = 2;
 /// Beyond a full queue: the block in hand, the one being let go, and the one being opened.
 const SPARE_BLOCKS: usize = 3;
+/// Far enough ahead for a line to cross the machine before a post needs it.
+const PREFETCH_BYTES: usize = 2048;
 
 pub(crate) struct Ring<E> {
     tail: CachePadded<AtomicU64>,
@@ -51,6 +53,8 @@ pub(crate) struct Ring<E> {
     store: Store<E>,
     /// How many blocks a listener's queue holds.
     queue_len: usize,
+    /// How many slots ahead of itself a post fetches lines.
+    prefetch_distance: usize,
     pub(crate) capacity: usize,
     /// Signalled for sleeping readers: by a post, and after `Seat::call_attention`.
     pub(crate) data: Arc<Semaphore>,
@@ -60,13 +64,13 @@ pub(crate) struct Ring<E> {
 
 impl<E> Ring<E> {
     pub(crate) fn new(capacity: usize) -> Result<Self, BuildError> {
-        let bytes = (capacity as u64).saturating_mul(size_of::<Slot<E>>() as u64);
+        let bytes = (capacity as u64).saturating_mul(Slots::<E>::BYTES_EACH as u64);
         if capacity == 0 {
             return Err(BuildError::ZeroCapacity);
         } else if capacity > MAX_CAPACITY || bytes > MAX_RING_BYTES {
             return Err(BuildError::TooLarge { capacity, bytes });
         }
-        let block_len = (capacity / MIN_BLOCKS).clamp(1, MAX_BLOCK_LEN);
+        let block_len = 1 << (capacity / MIN_BLOCKS).clamp(1, MAX_BLOCK_LEN).ilog2();
         let queue_len = capacity.div_ceil(block_len);
         let store = Store::new(block_len, queue_len + SPARE_BLOCKS);
         let store = store.map_err(|_| BuildError::OutOfMemory { bytes })?;
@@ -78,6 +82,7 @@ impl<E> Ring<E> {
             roster: CachePadded::new(Turn::new(Roster::new(first))),
             store,
             queue_len,
+            prefetch_distance: (PREFETCH_BYTES / size_of::<E>().max(1)).clamp(1, block_len),
             capacity,
             data: Semaphore::new(),
             reclaimed: Semaphore::new(),

@@ -46,8 +46,8 @@ impl<E> Ring<E> {
             }
             self.check_room(roster)?;
 
-            roster.open_base += self.store.block_len as u64;
             let block = self.store.take_free();
+            roster.open_base += self.store.block_len as u64;
             let listeners = roster
                 .members
                 .iter()

@@ -1,23 +1,23 @@
 //! Claiming slots and publishing events in them.
 
 use std::mem::needs_drop;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::open::Chores;
-use super::slot::Slot;
 use super::tail::{CLOSED, OVERSHOOT_LIMIT, SLEEPER, Tail, UNHEARD};
 use super::{Ring, Run, Seat};
 use crate::bus::sync::{SPINS, spin_loop};
 
-/// How far ahead of a post its lines are fetched, in bytes.
-const PREFETCH_DISTANCE: usize = 1536;
-/// The most of one slot that is fetched ahead; the processor streams the rest of a larger one.
-const PREFETCH_LIMIT: usize = 512;
-/// One post in this many looks for a rival.
-const RIVAL_CHECK_EVERY: usize = 16;
-/// How many spin hints a poster leaves the tail to a rival for.
-const RIVAL_SPINS: u32 = 128;
+/// Of the posts that see a rival get in just ahead of them, one in this many makes way.
+const MAKE_WAY_EVERY: usize = 4;
+/// The first and the last of the doubling pauses, in spin hints, for which a poster makes way.
+const RIVAL_SPINS: (usize, usize) = (32, 512);
+/// A rival that takes longer than this over a post is not held up by the tail.
+const SPINS_PER_STREAMED_POST: usize = 8;
+/// A batch fills slots this many times faster than single posts, so it fetches lines further ahead.
+const BATCH_SPEED: usize = 4;
 
 /// Why no slot was claimed. Nothing needs undoing.
 pub(crate) enum Refusal {
@@ -41,37 +41,71 @@ pub(crate) struct Claim<'a, E> {
 
 impl<E> Ring<E> {
     /// Posts one event. If there is no slot for it, `retry` may wait and claim one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post<'a, R>(
         &'a self,
         event: E,
         retry: impl FnOnce(Refusal) -> Result<Claim<'a, E>, R>,
     ) -> Result<(), (E, R)> {
+        let (shelf, slots) = self.store.likely_shelf();
+        let seen = SPINS.then(|| self.peek());
         let tail = self.advance(1);
-        let offset = tail.plain_offset();
-        if offset < self.store.block_len {
-            // SAFETY: the tail names one of this store's blocks, and the offset is in it.
-            let slot = unsafe { self.store.slot(tail.block(), offset) };
-            // SAFETY: `advance` gave this offset to this thread alone, and the ring was open.
-            unsafe { slot.publish(event, tail.lap()) };
-            if size_of::<Slot<E>>() <= PREFETCH_LIMIT {
-                Slot::prefetch_for_write(
-                    std::ptr::from_ref(slot).wrapping_byte_add(PREFETCH_DISTANCE),
-                    1,
-                );
-            }
-            if SPINS && offset.is_multiple_of(RIVAL_CHECK_EVERY) && self.peek().0 != tail.0 + 1 {
-                make_way();
-            }
-            return Ok(());
+        let offset = tail.plain_offset(shelf);
+        let Some(slots) = slots.filter(|_| offset < self.store.block_len) else {
+            // In a tuple it is a copy, so the event itself can stay in registers on the other path.
+            return self.post_slowly((tail, event), retry);
+        };
+        let slot = tail.block().first() + offset;
+        // SAFETY: the tail names a block on this shelf, and the offset is in it. `advance` gave that
+        // offset to this thread alone, and the ring was open.
+        unsafe { slots.publish(slot, event, tail.lap()) };
+        slots.prefetch_for_write(slot + self.prefetch_distance, 1);
+        if seen.is_some_and(|seen| seen != tail) && offset.is_multiple_of(MAKE_WAY_EVERY) {
+            self.make_way();
         }
-        // The event stays out of the cold calls, so that the hot path can keep it in registers.
+        Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn post_slowly<'a, R>(
+        &'a self,
+        (tail, event): (Tail, E),
+        retry: impl FnOnce(Refusal) -> Result<Claim<'a, E>, R>,
+    ) -> Result<(), (E, R)> {
         match self.settle(tail, 1).or_else(retry) {
             Ok(claim) => {
                 claim.publish(event);
                 Ok(())
             }
             Err(reason) => Err((event, reason)),
+        }
+    }
+
+    /// Whether another thread posts without pause for the length of `spins` spin hints.
+    fn is_streaming_for(&self, spins: usize) -> bool {
+        let before = self.peek();
+        if before.offset() >= self.store.block_len {
+            return false;
+        }
+        (0..spins).for_each(|_| spin_loop());
+        let after = self.peek();
+        after.block() != before.block()
+            || after.offset() >= before.offset() + spins / SPINS_PER_STREAMED_POST
+    }
+
+    pub(crate) fn has_a_streaming_poster(&self) -> bool {
+        self.is_streaming_for(RIVAL_SPINS.0)
+    }
+
+    /// Two cores that take turns at the tail spend all their time moving lines. This poster's event is
+    /// out already, so it lets a rival have a run, for as long as the rival makes full use of it.
+    #[cold]
+    #[inline(never)]
+    fn make_way(&self) {
+        let mut spins = RIVAL_SPINS.0;
+        while spins <= RIVAL_SPINS.1 && self.is_streaming_for(spins) {
+            spins *= 2;
         }
     }
 
@@ -134,67 +168,48 @@ impl<E> Ring<E> {
     }
 }
 
-/// Two cores that take turns at the tail spend all their time moving its line. This poster's event
-/// is out already, so it lets the other have a run.
-#[cold]
-fn make_way() {
-    for _ in 0..RIVAL_SPINS {
-        spin_loop();
-    }
-}
-
-impl<'a, E> Claim<'a, E> {
+impl<E> Claim<'_, E> {
     #[inline]
-    fn slots(&self) -> &'a [Slot<E>] {
-        &self.ring.store.slots(self.tail.block())[self.tail.offset()..][..self.len]
+    fn slots(&self) -> Range<usize> {
+        self.tail
+            .block()
+            .slots(self.tail.offset()..self.tail.offset() + self.len)
     }
 
     /// Publishes a claim of one slot.
     #[inline]
     pub(crate) fn publish(self, event: E) {
-        assert!(self.len == 1, "a claim is published whole");
-        if needs_drop::<E>() && self.tail.has(UNHEARD) {
-            return self.discard(std::iter::once(event));
-        }
-        // SAFETY: the claim owns this slot, and is used up here.
-        unsafe { self.slots()[0].publish(event, self.tail.lap()) };
-        self.finish();
+        self.publish_all(std::iter::once(event));
     }
 
-    /// Publishes the first events of `run`, which has at least as many as were claimed.
+    /// Publishes the first events of `run`, which has at least as many as were claimed. Says how many.
     #[inline]
     pub(crate) fn publish_from<const N: usize>(self, run: &mut Run<E, N>) -> usize {
-        let (slots, lap) = (self.slots(), self.tail.lap());
-        let events = run.take(slots.len());
+        let len = self.len;
+        self.publish_all(run.take(len));
+        len
+    }
+
+    /// `events` is no iterator of users'.
+    #[inline]
+    fn publish_all(self, mut events: impl ExactSizeIterator<Item = E>) {
+        assert!(events.len() == self.len, "a claim is published whole");
+        let (ring, claimed, lap) = (self.ring, self.slots(), self.tail.lap());
+        let slots = ring.store.slots(self.tail.block());
         if needs_drop::<E>() && self.tail.has(UNHEARD) {
-            self.discard(events);
-            return slots.len();
+            slots.leave_vacant(claimed, lap);
+            self.finish();
+            return ring.run_destructors(|| events.by_ref().for_each(drop));
         }
-        for (slot, event) in slots.iter().zip(events) {
-            // SAFETY: the claim owns these slots, and is used up here.
-            unsafe { slot.publish(event, lap) };
-            if size_of::<Slot<E>>() <= PREFETCH_LIMIT {
-                Slot::prefetch_for_write(
-                    std::ptr::from_ref(slot).wrapping_byte_add(PREFETCH_DISTANCE),
-                    1,
-                );
-            }
-        }
+        // SAFETY: the claim owns these slots and is used up here, and there is an event for each.
+        unsafe { slots.publish_all(claimed.clone(), events, lap) };
+        let ahead = (ring.prefetch_distance * BATCH_SPEED.min(self.len))
+            .clamp(self.len, ring.store.block_len);
+        slots.prefetch_for_write(claimed.start + ahead, self.len);
         self.finish();
-        slots.len()
     }
 
-    /// Accepts events that nobody listens to, and drops them at once.
-    #[cold]
-    fn discard(self, mut events: impl Iterator<Item = E>) {
-        let ring = self.ring;
-        for slot in self.slots() {
-            slot.leave_vacant(self.tail.lap());
-        }
-        self.finish();
-        ring.run_destructors(|| events.by_ref().for_each(drop));
-    }
-
+    #[inline]
     fn finish(self) {
         if self.tail.has(SLEEPER) {
             self.ring.wake_readers();

@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::task::Waker;
 
 use super::seat::Lease;
-use super::slot::Slot;
 use super::store::BlockId;
 use super::tail::{CLOSED, SLEEPER, Tail};
 use super::{Ring, Seat};
@@ -236,29 +235,29 @@ impl<E> Reader<E> {
         Next::Gap(missed)
     }
 
-    #[inline]
-    fn ready_slots(&self, count: usize) -> &[Slot<E>] {
-        &self.ring.store.slots(self.block)[self.offset..self.ready][..count]
-    }
-
     /// The first `count` ready events.
     #[inline]
     pub(crate) fn events(
         &self,
         count: usize,
     ) -> impl ExactSizeIterator<Item = &E> + DoubleEndedIterator + Clone {
+        assert!(count <= self.ready(), "only ready events are read");
         // SAFETY: ready slots are stamped, and not vacant because this listener was owed them. Its
         // hold and its cursor keep them until `advance`, which needs `&mut self`.
-        self.ready_slots(count)
-            .iter()
-            .map(|slot| unsafe { slot.event() })
+        unsafe {
+            self.ring
+                .store
+                .slots(self.block)
+                .events(self.block.slots(self.offset..self.offset + count))
+        }
     }
 
     /// The ready event `index` places after the cursor.
     #[inline]
     pub(crate) fn event(&self, index: usize) -> &E {
-        // SAFETY: as in `events`.
-        unsafe { self.ready_slots(index + 1)[index].event() }
+        self.events(index + 1)
+            .next_back()
+            .expect("there is at least one")
     }
 
     /// Counts the first `count` ready events as delivered.
@@ -279,21 +278,13 @@ impl<E> Reader<E> {
         &mut self,
         count: usize,
         listener: &mut L,
-        mut callback: impl FnMut(&mut L, &E),
+        callback: impl FnMut(&mut L, &E),
     ) -> usize {
         let (seat, before) = (&*self.seat, self.delivered);
         seat.meters
             .delivering_until
             .store(before + count as u64, Relaxed);
-        let outcome = contain(|| {
-            for (event, delivered) in self.events(count).zip(before + 1..) {
-                if seat.wants_attention() {
-                    break;
-                }
-                callback(listener, event);
-                seat.meters.delivered.store(delivered, Relaxed);
-            }
-        });
+        let outcome = contain(|| call_each(self.events(count), listener, callback, seat, before));
         let done =
             (seat.meters.delivered.load(Relaxed) - before) as usize + usize::from(outcome.is_err());
         if let Err(panic) = outcome {
@@ -360,6 +351,10 @@ impl<E> Reader<E> {
         } else if self.phase == Phase::AwaitingStart {
             false
         } else if self.offset < self.ring.store.block_len {
+            self.ring
+                .store
+                .slots(self.block)
+                .prefetch_for_read(self.block.first() + self.offset);
             self.ready = self
                 .ring
                 .stamped_end(self.block, self.offset..self.offset + 1);
@@ -367,6 +362,26 @@ impl<E> Reader<E> {
         } else {
             !self.seat.queue.is_empty() || self.seat.skipped.load(Relaxed)
         }
+    }
+}
+
+/// The loop that every event goes through. As a function of its own it knows that nothing else
+/// touches `listener`, and can keep the listener's state in registers.
+#[inline(never)]
+fn call_each<'a, E: 'a, L>(
+    events: impl Iterator<Item = &'a E>,
+    listener: &mut L,
+    mut callback: impl FnMut(&mut L, &E),
+    seat: &Seat,
+    mut delivered: u64,
+) {
+    for event in events {
+        if seat.wants_attention() {
+            return;
+        }
+        callback(listener, event);
+        delivered += 1;
+        seat.meters.delivered.store(delivered, Relaxed);
     }
 }
 

@@ -96,20 +96,18 @@ impl<E> Ring<E> {
     #[inline]
     pub(super) fn stamped_end(&self, block: BlockId, slots: Range<usize>) -> usize {
         let lap = self.store.block(block).lap.load(Relaxed);
-        let stamped = self.store.slots(block)[slots.clone()]
-            .iter()
-            .take_while(|slot| slot.is_stamped(lap));
-        slots.start + stamped.count()
+        slots.start + self.store.slots(block).stamped(block.slots(slots), lap)
     }
 
     /// # Safety
     /// The slots are known to be stamped, nobody will read them again, and nobody else drops them.
     unsafe fn drop_events(&self, block: BlockId, slots: Range<usize>) {
         if needs_drop::<E>() && !slots.is_empty() {
-            let mut left = self.store.slots(block)[slots.clone()].iter();
+            let (shelf, mut left) = (self.store.slots(block), block.slots(slots.clone()));
             // SAFETY: the caller's promise. After a panic, `left` is past the slot that panicked.
-            self.run_destructors(|| left.by_ref().for_each(|slot| unsafe { slot.drop_event() }));
-            // Release: pairs with the Acquire in `poll_released`, so a flush sees what the drops did.
+            let drop_event = |slot| unsafe { shelf.drop_event(slot) };
+            self.run_destructors(|| left.by_ref().for_each(drop_event));
+            // Release: pairs with the Acquire in `find_unreleased`, so a flush sees what the drops did.
             self.store
                 .block(block)
                 .gone

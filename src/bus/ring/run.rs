@@ -51,7 +51,7 @@ impl<E, const N: usize> Run<E, N> {
 
     /// Takes out the first `count` events. Any that the caller does not iterate over are leaked.
     #[inline]
-    pub(crate) fn take(&mut self, count: usize) -> impl Iterator<Item = E> {
+    pub(crate) fn take(&mut self, count: usize) -> impl ExactSizeIterator<Item = E> {
         let taken = &self.events[self.first..self.end][..count];
         self.first += count;
         // SAFETY: these were initialised, and moving `first` past them makes this their only read.

@@ -1,33 +1,48 @@
 //! Where blocks live: shelves that are added when stuck listeners pin blocks, and never move.
 
 use std::collections::TryReserveError;
+use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
 
-use super::slot::Slot;
+use super::slots::Slots;
+use super::tail::MAX_SHELF_SLOTS;
 use crate::bus::sync::{ArrayQueue, AtomicU8, AtomicU32, AtomicU64};
 
-const SHELF_BITS: u32 = 5;
-const SHELVES: usize = 1 << SHELF_BITS;
+pub(super) const SHELVES: usize = 32;
 
-/// A block's shelf (the low bits) and its place there.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct BlockId(pub(super) u32);
+pub(crate) struct BlockId {
+    shelf: u32,
+    first: u32,
+}
 
 impl BlockId {
-    fn new(shelf: usize, index: usize) -> Self {
-        Self((index << SHELF_BITS | shelf) as u32)
+    #[inline]
+    pub(super) fn new(shelf: usize, first: usize) -> Self {
+        Self {
+            shelf: shelf as u32,
+            first: first as u32,
+        }
     }
 
     #[inline]
-    fn shelf(self) -> usize {
-        self.0 as usize % SHELVES
+    pub(super) fn shelf(self) -> usize {
+        self.shelf as usize
     }
 
+    /// The place of its first slot on its shelf.
     #[inline]
-    fn index(self) -> usize {
-        self.0 as usize >> SHELF_BITS
+    pub(super) fn first(self) -> usize {
+        self.first as usize
+    }
+
+    /// The places on its shelf of the slots at these offsets.
+    #[inline]
+    pub(super) fn slots(self, offsets: Range<usize>) -> Range<usize> {
+        self.first() + offsets.start..self.first() + offsets.end
     }
 }
 
@@ -49,13 +64,16 @@ pub(super) struct Block {
 }
 
 struct Shelf<E> {
-    slots: Box<[Slot<E>]>,
+    slots: Slots<E>,
     blocks: Box<[CachePadded<Block>]>,
     free: Box<ArrayQueue<BlockId>>,
 }
 
 pub(super) struct Store<E> {
+    /// A power of two.
     pub(super) block_len: usize,
+    /// The shelf of the block taken last. A hint, so that a post can find the shelf before its claim.
+    latest_shelf: AtomicU8,
     shelves: [OnceLock<Shelf<E>>; SHELVES],
 }
 
@@ -63,26 +81,26 @@ impl<E> Store<E> {
     pub(super) fn new(block_len: usize, blocks: usize) -> Result<Self, TryReserveError> {
         let store = Self {
             block_len,
+            latest_shelf: AtomicU8::new(0),
             shelves: [const { OnceLock::new() }; SHELVES],
         };
-        let mut slots = Vec::new();
-        slots.try_reserve_exact(blocks * block_len)?;
-        store.add_shelf(0, blocks, slots);
+        store.add_shelf(blocks)?;
         Ok(store)
     }
 
-    fn add_shelf(&self, number: usize, blocks: usize, mut slots: Vec<Slot<E>>) {
-        slots.resize_with(blocks * self.block_len, Slot::new);
+    fn add_shelf(&self, blocks: usize) -> Result<(), TryReserveError> {
+        let (number, slots) = (self.shelves().count(), Slots::new(blocks * self.block_len)?);
         let free = Box::new(ArrayQueue::new(blocks));
         for index in 0..blocks {
-            let _ = free.push(BlockId::new(number, index));
+            let _ = free.push(BlockId::new(number, index * self.block_len));
         }
         let blocks = (0..blocks).map(|_| CachePadded::default()).collect();
         self.shelves[number].get_or_init(|| Shelf {
-            slots: slots.into(),
+            slots,
             blocks,
             free,
         });
+        Ok(())
     }
 
     fn shelves(&self) -> impl Iterator<Item = &Shelf<E>> {
@@ -91,55 +109,52 @@ impl<E> Store<E> {
 
     #[inline]
     fn shelf(&self, block: BlockId) -> &Shelf<E> {
-        self.shelves[block.shelf()]
+        self.shelves[block.shelf() % SHELVES]
             .get()
             .expect("a block's id comes from its shelf")
     }
 
     #[inline]
     pub(super) fn block(&self, block: BlockId) -> &Block {
-        &self.shelf(block).blocks[block.index()]
+        &self.shelf(block).blocks[block.first() >> self.block_len.trailing_zeros()]
     }
 
+    /// All the slots on this block's shelf.
     #[inline]
-    pub(super) fn slots(&self, block: BlockId) -> &[Slot<E>] {
-        &self.shelf(block).slots[block.index() * self.block_len..][..self.block_len]
+    pub(super) fn slots(&self, block: BlockId) -> &Slots<E> {
+        &self.shelf(block).slots
     }
 
-    /// `&self.slots(block)[offset]` without the checks, for the posting path. The pointer is good for
-    /// the whole shelf.
-    ///
-    /// # Safety
-    /// `block` came from this store, and `offset` is less than `block_len`.
+    /// The shelf that the open block is likely to be on, and its slots.
     #[inline]
-    pub(super) unsafe fn slot(&self, block: BlockId, offset: usize) -> &Slot<E> {
-        // SAFETY: an id exists only once its shelf does, and is in that shelf's bounds.
-        unsafe {
-            let shelf = self.shelves[block.shelf()].get().unwrap_unchecked();
-            shelf
-                .slots
-                .get_unchecked(block.index() * self.block_len + offset)
-        }
+    pub(super) fn likely_shelf(&self) -> (usize, Option<&Slots<E>>) {
+        let number = usize::from(self.latest_shelf.load(Relaxed)) % SHELVES;
+        (number, self.shelves[number].get().map(|shelf| &shelf.slots))
     }
 
     pub(super) fn all_blocks(&self) -> impl Iterator<Item = BlockId> {
-        let ids = |(number, shelf): (usize, &Shelf<E>)| {
-            (0..shelf.blocks.len()).map(move |i| BlockId::new(number, i))
-        };
-        self.shelves().enumerate().flat_map(ids)
+        self.shelves().enumerate().flat_map(|(number, shelf)| {
+            let block_len = self.block_len;
+            (0..shelf.blocks.len()).map(move |index| BlockId::new(number, index * block_len))
+        })
     }
 
     /// A block that nobody holds. If there is none, the store doubles. Call it in the turn.
     pub(super) fn take_free(&self) -> BlockId {
         loop {
             if let Some(block) = self.shelves().find_map(|shelf| shelf.free.pop()) {
+                // Every post reads this line, so it is written only when it changes.
+                if self.likely_shelf().0 != block.shelf() {
+                    self.latest_shelf.store(block.shelf() as u8, Relaxed);
+                }
                 return block;
             }
-            self.add_shelf(
-                self.shelves().count(),
-                self.all_blocks().count(),
-                Vec::new(),
-            );
+            let blocks = self
+                .all_blocks()
+                .count()
+                .min(MAX_SHELF_SLOTS / self.block_len);
+            self.add_shelf(blocks)
+                .expect("there is memory for the blocks that stuck listeners pin");
         }
     }
 

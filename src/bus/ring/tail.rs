@@ -1,36 +1,45 @@
 //! The tail word: the one atomic that every post increments.
 //!
 //! ```text
-//!  63      33   32    30       29        28      27      0
-//! [  block   ][ lap ][ closed ][ unheard ][ sleeper ][ offset ]
+//!  63          33   32   31   27     26        25        24      23     0
+//! [ first slot  ][ lap ][ shelf ][ closed ][ unheard ][ sleeper ][ offset ]
 //! ```
 //!
-//! The flags lie just above the offset, so one comparison says "open, with room, nobody to wake".
+//! The shelf and the flags lie just above the offset, so one comparison says "the expected shelf, open,
+//! with room, and nobody to wake". The slot's place is then one shift and one addition away, and that
+//! distance sets the rate: the next increment waits for this post's stores.
 
-use super::store::BlockId;
+use super::store::{BlockId, SHELVES};
 
 /// A reader is asleep, or about to be: whoever claims a slot wakes it.
-pub(super) const SLEEPER: u64 = 1 << 28;
+pub(super) const SLEEPER: u64 = 1 << 24;
 /// There are no listeners: whoever claims a slot drops the event instead of storing it.
-pub(super) const UNHEARD: u64 = 1 << 29;
+pub(super) const UNHEARD: u64 = 1 << 25;
 /// The bus has stopped: no claim counts, and the offset means nothing any more.
-pub(super) const CLOSED: u64 = 1 << 30;
+pub(super) const CLOSED: u64 = 1 << 26;
 
 const OFFSET: u64 = SLEEPER - 1;
 const FLAGS: u64 = SLEEPER | UNHEARD | CLOSED;
+const SHELF_SHIFT: u32 = 27;
 const LAP_SHIFT: u32 = 32;
-const BLOCK_SHIFT: u32 = 33;
+const FIRST_SHIFT: u32 = 33;
 
+/// The most slots that the word can tell apart on one shelf.
+pub(super) const MAX_SHELF_SLOTS: usize = 1 << (64 - FIRST_SHIFT);
 /// Failed claims push the offset past the block's end. One that finds it beyond this pulls it back,
 /// so that it cannot reach the flags.
 pub(super) const OVERSHOOT_LIMIT: usize = 1 << 16;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Tail(pub(super) u64);
 
 impl Tail {
     pub(super) fn at_start_of(block: BlockId, lap: u8) -> Self {
-        Self(u64::from(block.0) << BLOCK_SHIFT | u64::from(lap) << LAP_SHIFT)
+        Self(
+            (block.first() as u64) << FIRST_SHIFT
+                | u64::from(lap) << LAP_SHIFT
+                | (block.shelf() as u64) << SHELF_SHIFT,
+        )
     }
 
     pub(super) fn with_flags_of(self, other: Self) -> Self {
@@ -43,7 +52,10 @@ impl Tail {
 
     #[inline]
     pub(super) fn block(self) -> BlockId {
-        BlockId((self.0 >> BLOCK_SHIFT) as u32)
+        BlockId::new(
+            (self.0 >> SHELF_SHIFT) as usize % SHELVES,
+            (self.0 >> FIRST_SHIFT) as usize,
+        )
     }
 
     /// The stamp that marks a slot as written in this use of the block.
@@ -57,10 +69,10 @@ impl Tail {
         (self.0 & OFFSET) as usize
     }
 
-    /// The offset if no flag is set, and something larger than any block otherwise.
+    /// The offset if the block is on `shelf` and no flag is set; otherwise more than any block's length.
     #[inline]
-    pub(super) fn plain_offset(self) -> usize {
-        self.0 as u32 as usize
+    pub(super) fn plain_offset(self, shelf: usize) -> usize {
+        (self.0 as u32 ^ (shelf as u32) << SHELF_SHIFT) as usize
     }
 
     #[inline]

@@ -17,7 +17,7 @@ fn started<E: Send + Sync + 'static>(capacity: usize) -> Bus<E> {
 
 #[test]
 fn promise_7_a_suspended_poster_holds_up_readers_but_makes_no_call_wait() {
-    let bus = started::<u32>(4);
+    let bus = started::<u32>(3);
     let mut receiver = bus.listener("receiver").subscribe().unwrap();
     let listener = bus.listener("listener").spawn(|_: &u32| ()).unwrap();
     let Ok(suspended) = bus.ring.claim(1) else {
@@ -27,7 +27,7 @@ fn promise_7_a_suspended_poster_holds_up_readers_but_makes_no_call_wait() {
     let accepted = (1..)
         .take_while(|&event| bus.try_post(event).is_ok())
         .count();
-    assert_eq!(accepted, 4);
+    assert_eq!(accepted, 3);
     assert_eq!(receiver.try_recv().unwrap_err(), TryRecvError::Empty);
     assert_eq!(
         receiver
@@ -45,8 +45,8 @@ fn promise_7_a_suspended_poster_holds_up_readers_but_makes_no_call_wait() {
     suspended.publish(0);
     listener.flush(WATCHDOG).unwrap();
     assert_eq!(
-        Vec::from_iter((0..5).map(|_| *receiver.recv().unwrap())),
-        [0, 1, 2, 3, 4]
+        Vec::from_iter((0..4).map(|_| *receiver.recv().unwrap())),
+        [0, 1, 2, 3]
     );
 }
 
@@ -57,7 +57,7 @@ fn a_reader_behind_a_suspended_poster_stops_spinning() {
         let schedstat = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap();
         Duration::from_nanos(schedstat.split(' ').next().unwrap().parse().unwrap())
     };
-    let bus = started::<u32>(4);
+    let bus = started::<u32>(3);
     let mut receiver = bus.listener("receiver").subscribe().unwrap();
     let Ok(suspended) = bus.ring.claim(1) else {
         panic!("the ring is empty")
@@ -70,7 +70,7 @@ fn a_reader_behind_a_suspended_poster_stops_spinning() {
 
 #[test]
 fn a_suspended_poster_whose_block_is_lost_holds_up_no_post_and_its_event_is_dropped_once() {
-    let bus = started::<Arc<()>>(4);
+    let bus = started::<Arc<()>>(3);
     let mut receiver = bus
         .listener("lossy")
         .overflow(Overflow::DropOldest)

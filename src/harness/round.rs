@@ -1,0 +1,269 @@
+//! One timed round, and the check that every listener got every event.
+
+use std::ops::Range;
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Barrier, Mutex, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use hdrhistogram::Histogram;
+
+use super::contestant::{Contestant, Error, Poster, Running};
+use super::load::Load;
+use super::payload::Payload;
+use super::sink::{Counter, Receipt, Sink, Timer};
+
+/// Time for every thread to get going before the first paced event is due.
+const HEAD_START: Duration = Duration::from_millis(5);
+
+pub struct Outcome {
+    pub events: u64,
+    /// From the first post until every listener has finished.
+    pub elapsed: Duration,
+    /// Summed over the listeners.
+    pub dropped: u64,
+    /// All listeners' latencies in nanoseconds, if the round was paced.
+    pub latency: Option<Histogram<u64>>,
+    /// The mean CPU time of a listener's thread, if the round was paced.
+    pub listener_cpu: Duration,
+}
+
+impl Outcome {
+    pub fn events_per_second(&self) -> f64 {
+        self.events as f64 / self.elapsed.as_secs_f64()
+    }
+
+    /// The share of a core that a listener used while a paced round's events came.
+    pub fn listener_cpu_share(&self) -> f64 {
+        self.listener_cpu
+            .div_duration_f64(self.elapsed.saturating_sub(HEAD_START))
+    }
+}
+
+/// Hands out a round's events and sinks, and checks the receipts.
+pub struct Round {
+    pub load: Load,
+    each: u64,
+    desk: Mutex<Receiver<Receipt>>,
+}
+
+impl Round {
+    /// A round of at least `events` events, and its listeners' sinks.
+    pub fn new(load: &Load, events: u64) -> (Self, Vec<Counter>) {
+        let (receipts, desk) = mpsc::channel();
+        let each = events
+            .div_ceil(load.producers as u64)
+            .next_multiple_of(load.batch as u64);
+        (
+            Self {
+                load: *load,
+                each,
+                desk: Mutex::new(desk),
+            },
+            (0..load.listeners)
+                .map(|_| Counter::new(receipts.clone()))
+                .collect(),
+        )
+    }
+
+    fn events(&self) -> u64 {
+        self.each * self.load.producers as u64
+    }
+
+    /// The values that one producer posts in a round that is not paced.
+    pub fn values(&self, producer: usize) -> Range<u64> {
+        self.each * producer as u64..self.each * (producer as u64 + 1)
+    }
+
+    /// The checksum of all those values.
+    pub fn checksum(&self) -> u64 {
+        (u128::from(self.events()) * u128::from(self.events() - 1) / 2) as u64
+    }
+
+    /// Fails unless each listener got every event intact or, if it `may_drop`, was told of the rest.
+    pub fn check(
+        &self,
+        checksum: u64,
+        elapsed: Duration,
+        may_drop: bool,
+    ) -> Result<Outcome, Error> {
+        let (events, receipts) = (
+            self.events(),
+            Vec::from_iter(self.desk.lock().expect("only this takes it").try_iter()),
+        );
+        if receipts.len() != self.load.listeners {
+            return Err(format!(
+                "only {} of {} listeners finished",
+                receipts.len(),
+                self.load.listeners
+            )
+            .into());
+        }
+        let mut outcome = Outcome {
+            events,
+            elapsed,
+            dropped: 0,
+            latency: None,
+            listener_cpu: Duration::ZERO,
+        };
+        for receipt in receipts {
+            let missed = if may_drop { receipt.missed } else { 0 };
+            if receipt.count + missed != events {
+                return Err(format!(
+                    "a listener accounts for {} of {events} events",
+                    receipt.count + missed
+                )
+                .into());
+            } else if missed == 0 && receipt.checksum != checksum {
+                return Err(
+                    "a listener got the right number of events, but the wrong checksum".into(),
+                );
+            }
+            outcome.dropped += missed;
+            outcome.listener_cpu += receipt.cpu / self.load.listeners as u32;
+            outcome.latency = merge(outcome.latency, receipt.latency);
+        }
+        Ok(outcome)
+    }
+
+    /// Posts one producer's share, and returns the sum of its values.
+    fn produce<P: Payload>(
+        &self,
+        poster: &mut impl Poster<P>,
+        producer: usize,
+        epoch: Instant,
+        began: Instant,
+    ) -> u64 {
+        let (values, batch) = (self.values(producer), self.load.batch);
+        let Some(rate) = self.load.rate else {
+            if batch == 1 {
+                values.for_each(|value| poster.post(value));
+            } else {
+                for first in values.step_by(batch) {
+                    poster.post_batch((0..batch).map(|index| first + index as u64));
+                }
+            }
+            return if producer == 0 { self.checksum() } else { 0 };
+        };
+        // Due times are fixed beforehand, so a stall counts against every event that it delays.
+        let mut checksum = 0u64;
+        for call in 0..self.each / batch as u64 {
+            let before = (call * self.load.producers as u64 + producer as u64) * batch as u64;
+            let due = began + HEAD_START + Duration::from_secs_f64(before as f64 / rate);
+            let value = (due - epoch).as_nanos() as u64;
+            checksum = checksum.wrapping_add(value.wrapping_mul(batch as u64));
+            wait_until(due, self.load.has_more_threads_than_cores());
+            match batch {
+                1 => poster.post(value),
+                _ => poster.post_batch((0..batch).map(|_| value)),
+            }
+        }
+        checksum
+    }
+}
+
+pub fn merge(
+    total: Option<Histogram<u64>>,
+    more: Option<Histogram<u64>>,
+) -> Option<Histogram<u64>> {
+    total
+        .into_iter()
+        .chain(more)
+        .reduce(|total, more| total + more)
+}
+
+/// A sleep would be late by more than the latency being measured.
+#[inline]
+fn wait_until(due: Instant, shares_its_core: bool) {
+    while Instant::now() < due {
+        if shares_its_core {
+            thread::yield_now();
+        }
+    }
+}
+
+/// Runs and checks a round of at least `events` events, whose listeners only count and sum.
+pub fn run<P: Payload>(
+    contestant: &impl Contestant<P>,
+    load: &Load,
+    events: u64,
+) -> Result<Outcome, Error> {
+    run_with(contestant, load, events, |counter, _| counter)
+}
+
+/// Like [`run`], but the listeners record a paced round's latency, and spend the load's `work`.
+pub fn run_timed<P: Payload>(
+    contestant: &impl Contestant<P>,
+    load: &Load,
+    events: u64,
+) -> Result<Outcome, Error> {
+    run_with(contestant, load, events, |counter, epoch| {
+        Timer::new(counter, epoch, load.rate.is_some(), load.work)
+    })
+}
+
+fn run_with<P: Payload, S: Sink>(
+    contestant: &impl Contestant<P>,
+    load: &Load,
+    events: u64,
+    sink: impl Fn(Counter, Instant) -> S,
+) -> Result<Outcome, Error> {
+    let ((round, counters), epoch) = (Round::new(load, events), Instant::now());
+    let sinks = counters
+        .into_iter()
+        .map(|counter| sink(counter, epoch))
+        .collect();
+    let Running { posters, finish } = contestant.start(load, sinks)?;
+    let (round, ready, began) = (&round, &Barrier::new(load.producers), &OnceLock::new());
+    let (checksum, posters) = thread::scope(|scope| {
+        let produce = |(producer, mut poster)| {
+            scope.spawn(move || {
+                ready.wait();
+                (
+                    round.produce(
+                        &mut poster,
+                        producer,
+                        epoch,
+                        *began.get_or_init(Instant::now),
+                    ),
+                    poster,
+                )
+            })
+        };
+        let producers: Vec<_> = posters.into_iter().enumerate().map(produce).collect();
+        let results = producers
+            .into_iter()
+            .map(|producer| producer.join().expect("a producer failed"));
+        let (sums, posters): (Vec<u64>, Vec<_>) = results.unzip();
+        (sums.into_iter().fold(0, u64::wrapping_add), posters)
+    });
+    drop(posters);
+    finish();
+    round.check(checksum, began.wait().elapsed(), contestant.may_drop())
+}
+
+/// How many events make a round last about `length`, and the rate that this rests on. It is never so
+/// few that the ring takes them all without a listener's help.
+pub fn calibrate(
+    load: &Load,
+    length: Duration,
+    mut run: impl FnMut(u64) -> Result<Outcome, Error>,
+) -> Result<(u64, f64), Error> {
+    if let Some(rate) = load.rate {
+        return Ok((((rate * length.as_secs_f64()) as u64).max(1), rate));
+    }
+    let fewest = if load.work.is_zero() {
+        2 * load.capacity as u64
+    } else {
+        1
+    };
+    let mut events = fewest;
+    loop {
+        let outcome = run(events)?;
+        if outcome.elapsed >= length / 4 {
+            let rate = outcome.events_per_second();
+            return Ok((fewest.max((rate * length.as_secs_f64()) as u64), rate));
+        }
+        events *= 4;
+    }
+}
