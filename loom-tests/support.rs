@@ -138,17 +138,21 @@ impl Seen {
         )
     }
 
-    /// Receives until `count` events are accounted for, or the end.
     pub fn receive(receiver: &mut Receiver<Event>, count: usize) -> Self {
         let mut seen = Self::default();
-        while seen.all().len() < count {
+        seen.receive_until(receiver, count);
+        seen
+    }
+
+    /// Receives until `count` events in all are accounted for, or the end.
+    pub fn receive_until(&mut self, receiver: &mut Receiver<Event>, count: usize) {
+        while self.all().len() < count {
             match receiver.recv() {
-                Ok(event) => seen.on_event(&event),
-                Err(RecvError::Gap(missed)) => seen.on_gap(missed),
+                Ok(event) => self.on_event(&event),
+                Err(RecvError::Gap(missed)) => self.on_gap(missed),
                 Err(RecvError::Stopped) => break,
             }
         }
-        seen
     }
 
     pub fn all(&self) -> Vec<Option<u8>> {

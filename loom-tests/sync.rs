@@ -3,7 +3,7 @@
 pub(crate) use loom::cell::UnsafeCell;
 pub(crate) use loom::sync::Mutex;
 pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
-pub(crate) use loom::thread::{Builder as ThreadBuilder, JoinHandle};
+pub(crate) use loom::thread::{Builder as ThreadBuilder, JoinHandle, current as current_thread};
 
 pub(crate) use crate::support::{spin as spin_loop, spin as yield_now};
 

@@ -3,15 +3,17 @@
 use crate::bus::Overflow::{self, Block, DropNewest, DropOldest};
 use crate::support::*;
 
-/// Two posters overrun a reader. A lossless witness, with room to spare, would double the threads, so
-/// the order is worked out afterwards: the first two events are in place, and the posters' follow.
+/// Two posters run into a full reader while it makes room for one of them, or for both if it is
+/// lossless. Either poster may be first.
 fn two_posters(overflow: Overflow) {
     let (bus, mut events) = started(TINY);
     let mut receiver = subscribe(&bus, overflow);
     events.post(&bus, 2);
+    let mut seen = Seen::receive(&mut receiver, 1);
     let posters = [(); 2].map(|()| events.post_from_thread(&bus, 1));
-    let seen = Seen::receive(&mut receiver, 4);
+    seen.receive_until(&mut receiver, if overflow == Block { 3 } else { 2 });
     assert_eq!(posters.map(|poster| poster.join().unwrap()), [1, 1]);
+    seen.receive_until(&mut receiver, 4);
     let swapped = seen.all()[2] == Some(3) || seen.all()[3] == Some(2);
     seen.assert_follows(if swapped {
         &[0, 1, 3, 2]
@@ -39,9 +41,9 @@ pub fn drop_oldest_with_two_posters() {
 fn against_stop(overflow: Overflow) {
     let (bus, mut events) = started(TINY);
     let (seen, _handle) = Seen::listen(&bus, overflow);
-    events.post(&bus, 4);
-    seen.assert_accounts_for(&bus.stop().listeners[0], 4);
-    seen.assert_follows(&[0, 1, 2, 3]);
+    events.post(&bus, 3);
+    seen.assert_accounts_for(&bus.stop().listeners[0], 3);
+    seen.assert_follows(&[0, 1, 2]);
     events.assert_all_dropped_once();
 }
 

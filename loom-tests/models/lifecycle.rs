@@ -8,16 +8,20 @@ use loom::thread::spawn;
 use crate::bus::{Listener, ListenerState, Overflow::Block};
 use crate::support::*;
 
+/// The second early post is handed back, unless the start comes first.
 pub fn start_against_post() {
     let (bus, mut events) = unstarted(TINY);
-    let (seen, handle) = Seen::listen(&bus, Block);
+    let mut receiver = subscribe(&bus, Block);
     let poster = events.post_from_thread(&bus, 2);
     bus.start().unwrap();
+    assert_eq!(Seen::receive(&mut receiver, 1).ids(), [0]);
     let accepted = poster.join().unwrap();
-    handle.flush(Duration::MAX).unwrap();
-    assert_eq!(seen.ids(), [0, 1][..accepted.max(1) as usize]);
     end_of_race();
     bus.stop();
+    assert_eq!(
+        Seen::receive(&mut receiver, usize::MAX).ids(),
+        [0, 1][1..accepted as usize]
+    );
     events.assert_all_dropped_once();
 }
 
@@ -86,9 +90,9 @@ pub fn stop_against_stop() {
 }
 
 pub fn stop_against_flush() {
-    let (bus, mut events) = started(TWO_SLOT_BLOCKS);
-    let (seen, _handle) = Seen::listen(&bus, Block);
+    let (bus, mut events) = unstarted(TWO_SLOT_BLOCKS);
     events.post(&bus, 1);
+    let (seen, _handle) = Seen::listen(&bus, Block);
     let handle = bus.handle();
     let flusher = spawn(move || {
         handle.flush(Duration::MAX).unwrap();
@@ -114,9 +118,9 @@ pub fn stop_inside_a_callback() {
 }
 
 pub fn stop_that_gives_up_against_delivery() {
-    let (bus, mut events) = started(TWO_SLOT_BLOCKS);
-    let (seen, handle) = Seen::listen(&bus, Block);
+    let (bus, mut events) = unstarted(TWO_SLOT_BLOCKS);
     events.post(&bus, 2);
+    let (seen, handle) = Seen::listen(&bus, Block);
     let report = bus
         .stop_timeout(Duration::ZERO)
         .unwrap_or_else(|timeout| timeout.report);
@@ -124,6 +128,7 @@ pub fn stop_that_gives_up_against_delivery() {
         report.listeners[0].delivered + report.listeners[0].dropped,
         2
     );
+    end_of_race();
     while seen.all().len() < 2 {
         spin();
     }
@@ -181,13 +186,28 @@ pub fn detach_against_post() {
     poster.join().unwrap();
 }
 
+/// The last listener leaves, so the post may stamp its slot as vacant, right under that reader.
+pub fn detach_against_an_unheard_post() {
+    let (bus, mut events) = started(TWO_SLOT_BLOCKS);
+    let (seen, listener) = Seen::listen(&bus, Block);
+    let poster = events.post_from_thread(&bus, 1);
+    let stats = listener.detach();
+    seen.assert_accounts_for(&stats, stats.delivered);
+    poster.join().unwrap();
+    end_of_race();
+    drop(bus);
+    events.assert_all_dropped_once();
+}
+
 pub fn receiver_drop_against_post() {
     let (bus, mut events) = started(TINY);
     let receiver = subscribe(&bus, Block);
-    let poster = events.post_from_thread(&bus, 3);
+    events.post(&bus, 2);
+    let poster = events.post_from_thread(&bus, 1);
     drop(receiver);
     bus.flush(Duration::MAX).unwrap();
-    assert_eq!(poster.join().unwrap(), 3);
+    assert_eq!(poster.join().unwrap(), 1);
+    end_of_race();
     bus.flush(Duration::MAX).unwrap();
     events.assert_all_dropped_once();
 }

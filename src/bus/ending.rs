@@ -9,7 +9,7 @@ use super::contain::Inside;
 use super::patience::Patience;
 use super::ring::{Ring, Seat};
 use super::semaphore::Registration;
-use super::sync::now;
+use super::sync::{current_thread, now};
 use super::wait::{Step, block_on};
 use super::{BusStats, StopTimeout};
 
@@ -89,8 +89,10 @@ impl<'a, E> Ending<'a, E> {
                 None
             };
             drop(control);
+            // An ended listener's thread gets here if one of its thread-locals owned the bus.
+            let other = thread.filter(|thread| thread.thread().id() != current_thread().id());
             // The thread contains every panic, so the result says nothing.
-            let _ = thread.map(|thread| thread.join());
+            let _ = other.map(|thread| thread.join());
         }
     }
 

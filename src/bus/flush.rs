@@ -19,15 +19,15 @@ const MAX_REQUESTS: usize = 64;
 
 pub(crate) struct Flush<'a, E> {
     ring: &'a Ring<E>,
+    /// The one listener that it is about, if not all.
+    only: Option<&'a Arc<Seat>>,
     /// It vouches for the events before this one.
     target: u64,
-    /// Each listener, with the ticket that it has to answer.
-    asked: Vec<(Arc<Seat>, u64)>,
+    /// Each listener, with the ticket that it has to answer. They are asked once the bus has started,
+    /// because until then more of them may attach and be owed the same events.
+    asked: Option<Vec<(Arc<Seat>, u64)>>,
     /// How many of `asked` need no more waiting for.
     settled: usize,
-    started: bool,
-    /// A flush of one listener cannot wait for payloads that the others still need.
-    releases_payloads: bool,
     registration: Registration,
 }
 
@@ -39,61 +39,70 @@ enum Answer {
 }
 
 impl<'a, E> Flush<'a, E> {
-    /// Asks one listener, or all.
-    pub(crate) fn begin(ring: &'a Ring<E>, only: Option<&Arc<Seat>>) -> Result<Self, FlushError> {
+    pub(crate) fn begin(
+        ring: &'a Ring<E>,
+        only: Option<&'a Arc<Seat>>,
+    ) -> Result<Self, FlushError> {
         if Inside::of(ring.id()) {
             return Err(FlushError::InCallback);
         }
-        let (target, all) = ring.audience();
-        let seats = only.map_or(all, |seat| vec![Arc::clone(seat)]);
-        let ask = |seat: Arc<Seat>| {
-            let ticket = if seat.has_thread {
-                request(&seat, target)
-            } else {
-                0
-            };
-            (seat, ticket)
-        };
-        let asked = seats.into_iter().map(ask).collect();
-        ring.data.signal();
-        let (started, releases_payloads) = (target == 0, only.is_none());
         Ok(Self {
             ring,
-            target,
-            asked,
+            only,
+            target: ring.accepted(),
+            asked: None,
             settled: 0,
-            started,
-            releases_payloads,
             registration: Registration::default(),
         })
     }
 
+    fn ask(&self) -> Vec<(Arc<Seat>, u64)> {
+        let seats = self
+            .only
+            .map_or_else(|| self.ring.audience(), |seat| vec![Arc::clone(seat)]);
+        let ticket = |seat: &Seat| {
+            if seat.has_thread {
+                request(seat, self.target)
+            } else {
+                0
+            }
+        };
+        let asked = seats
+            .into_iter()
+            .map(|seat| (Arc::clone(&seat), ticket(&seat)))
+            .collect();
+        self.ring.data.signal();
+        asked
+    }
+
     fn step(&mut self, waker: Option<&Waker>) -> Step<()> {
-        let Self {
-            ring,
-            target,
-            registration,
-            ..
-        } = self;
-        self.started = self.started
-            || matches!(
-                Step::until(|| ring.has_started(), &ring.data, registration, waker),
-                Step::Done(())
-            );
-        if !self.started {
-            return Step::Sleep;
+        let (ring, target) = (self.ring, self.target);
+        if self.asked.is_none() {
+            match Step::until(
+                || target == 0 || ring.has_started(),
+                &ring.data,
+                &mut self.registration,
+                waker,
+            ) {
+                Step::Done(()) => self.asked = Some(self.ask()),
+                waiting => return waiting,
+            }
         }
-        while let Some((seat, ticket)) = self.asked.get(self.settled) {
-            let answered = || !matches!(answer(seat, *ticket, *target), Answer::Pending);
-            match Step::until(answered, &seat.progress, registration, waker) {
+        while let Some((seat, ticket)) = self
+            .asked
+            .as_ref()
+            .and_then(|asked| asked.get(self.settled))
+        {
+            let answered = || !matches!(answer(seat, *ticket, target), Answer::Pending);
+            match Step::until(answered, &seat.progress, &mut self.registration, waker) {
                 Step::Done(()) => self.settled += 1,
                 waiting => return waiting,
             }
         }
-        if self.releases_payloads {
-            ring.poll_released(*target, registration, waker)
-        } else {
-            Step::Done(())
+        match self.only {
+            // It cannot wait for payloads that other listeners still need.
+            Some(_) => Step::Done(()),
+            None => ring.poll_released(target, &mut self.registration, waker),
         }
     }
 
@@ -111,11 +120,9 @@ impl<'a, E> Flush<'a, E> {
     }
 
     fn verdict(mut self, finished: bool) -> Result<(), FlushError> {
-        if !self.started {
-            return Err(FlushError::NotStarted);
-        }
+        let asked = self.asked.as_ref().ok_or(FlushError::NotStarted)?;
         let (mut behind, mut failed) = (Vec::new(), Vec::new());
-        for (seat, ticket) in &self.asked {
+        for (seat, ticket) in asked {
             match answer(seat, *ticket, self.target) {
                 Answer::Done => {}
                 Answer::Pending | Answer::GivenUp => behind.push(self.ring.listener_stats(seat)),

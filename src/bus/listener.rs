@@ -184,7 +184,7 @@ impl<E, L> ListenerHandle<E, L> {
         Ending::of_listener(&self.ring, &self.seat).wait(deadline);
         let stats = self.stats();
         StopTimeout::check(BusStats {
-            accepted: self.ring.audience().0,
+            accepted: self.ring.accepted(),
             listeners: vec![stats.clone()],
         })
         .map(|_| stats)

@@ -6,7 +6,9 @@ pub(crate) use crossbeam_queue::ArrayQueue;
 pub(crate) use std::hint::spin_loop;
 pub(crate) use std::sync::Mutex;
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
-pub(crate) use std::thread::{Builder as ThreadBuilder, JoinHandle, sleep, yield_now};
+pub(crate) use std::thread::{
+    Builder as ThreadBuilder, JoinHandle, current as current_thread, sleep, yield_now,
+};
 
 use std::sync::Arc;
 use std::task::Wake;

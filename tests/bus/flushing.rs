@@ -7,6 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use flintbus::{FlushError, Listener, Overflow};
+use futures::FutureExt;
 
 use crate::support::*;
 
@@ -183,4 +184,17 @@ fn a_listener_is_told_when_it_has_caught_up() {
     assert_eq!(idles.recv_timeout(WATCHDOG), Ok(6));
     bus.stop();
     assert!(idles.recv().is_err());
+}
+
+#[test]
+fn a_flush_of_early_posts_also_waits_for_listeners_that_attach_after_it_began() {
+    let bus = unstarted(8);
+    bus.post(1u64).unwrap();
+    let mut flush = Box::pin(bus.flush_async());
+    assert!(flush.as_mut().now_or_never().is_none());
+    let mut receiver = bus.listener("late").subscribe().unwrap();
+    bus.start().unwrap();
+    assert!(flush.as_mut().now_or_never().is_none());
+    drop(receiver.recv());
+    flush.now_or_never().unwrap().unwrap();
 }

@@ -285,3 +285,42 @@ fn statistics_show_lag_its_peak_and_the_time_in_callbacks() {
         assert!(stats.busy >= held_for && stats.busy < began.elapsed() + Duration::from_secs(1));
     }
 }
+
+#[test]
+fn a_listener_stuck_in_its_last_destructors_is_given_up_on_too() {
+    let (bus, latch) = (unstarted(8), Latch::default());
+    let (callback, gate) = (Latch::default(), latch.clone());
+    let held = callback.clone();
+    let handle = bus
+        .listener("last holder")
+        .spawn(move |_: &OnDrop| held.pass())
+        .unwrap();
+    bus.post(OnDrop::new(move || gate.pass())).unwrap();
+    // Takes effect without waiting, and leaves the listener as the block's only holder.
+    assert!(futures::FutureExt::now_or_never(bus.stop_async()).is_none());
+    callback.open();
+    latch.await_arrivals(1);
+    let timeout = bus.stop_timeout(BRIEFLY).unwrap_err();
+    assert_eq!(timeout.given_up().count(), 1);
+    drop(bus);
+    assert_eq!((handle.stats().delivered, handle.stats().dropped), (1, 0));
+    latch.open();
+}
+
+#[test]
+fn a_listeners_thread_local_may_own_the_bus() {
+    thread_local!(static OWNED: std::cell::Cell<Option<(flintbus::Bus<u64>, OnDrop)>> = const { std::cell::Cell::new(None) });
+    let (bus, (give, given), dropped) = (started(8), std::sync::mpsc::channel(), Latch::default());
+    let keep = move |_: &u64| {
+        let owned: (flintbus::Bus<u64>, OnDrop) = given.recv().unwrap();
+        owned.0.stop();
+        OWNED.set(Some(owned));
+    };
+    bus.listener("owner").spawn(keep).unwrap();
+    bus.post(0).unwrap();
+    let arrival = dropped.clone();
+    dropped.open();
+    give.send((bus, OnDrop::new(move || arrival.pass())))
+        .unwrap();
+    dropped.await_arrivals(1);
+}

@@ -144,3 +144,17 @@ fn listeners_stuck_at_different_times_each_keep_their_own_backlog() {
         assert!((0..8).all(|k| *receiver.try_recv().unwrap() == n * 100 + k));
     }
 }
+
+#[test]
+fn a_gap_takes_up_none_of_a_listeners_room() {
+    let bus = started(4);
+    let mut receiver = bus
+        .listener("lossy")
+        .overflow(Overflow::DropNewest)
+        .subscribe()
+        .unwrap();
+    bus.post_batch(0..8).unwrap();
+    assert!((0..4).all(|event| *receiver.try_recv().unwrap() == event));
+    bus.post(8).unwrap();
+    assert_eq!((receiver.stats().dropped, receiver.stats().lag), (2, 3));
+}

@@ -109,7 +109,8 @@ impl<E> Ring<E> {
         }
     }
 
-    /// Claims at least one slot and at most `wanted`, without waiting for room.
+    /// Claims at least one slot and at most `wanted`, without waiting for room. See `OVERSHOOT_LIMIT`
+    /// before asking for more than 64.
     #[inline]
     pub(crate) fn claim(&self, wanted: usize) -> Result<Claim<'_, E>, Refusal> {
         let wanted = wanted.clamp(1, self.store.block_len);

@@ -48,7 +48,7 @@ pub(crate) struct Reader<E> {
     cursor: u64,
     delivered: u64,
     max_lag: u64,
-    /// The cursor at the last sweep.
+    /// The cursor at the last sweep that left nothing over.
     swept_at: u64,
     registration: Registration,
 }
@@ -215,7 +215,10 @@ impl<E> Reader<E> {
             && ring.roster.with(|roster| {
                 let tail = ring.peek();
                 let position = ring.position_at(roster, tail);
-                if seat.has_room() {
+                // Joining a full block serves only to tell of the gap; it must not use up a queue's room.
+                if seat.has_room()
+                    && (tail.offset() < ring.store.block_len || seat.queue.is_empty())
+                {
                     seat.skipped.store(false, Relaxed);
                     if let Some(member) = roster
                         .member(seat)
@@ -242,8 +245,9 @@ impl<E> Reader<E> {
         count: usize,
     ) -> impl ExactSizeIterator<Item = &E> + DoubleEndedIterator + Clone {
         assert!(count <= self.ready(), "only ready events are read");
-        // SAFETY: ready slots are stamped, and not vacant because this listener was owed them. Its
-        // hold and its cursor keep them until `advance`, which needs `&mut self`.
+        // SAFETY: ready slots are stamped. Those that this listener is owed are not vacant, and its
+        // hold and cursor keep them until `advance`, which needs `&mut self`. A receiver is owed all
+        // its ready slots, as nobody else detaches it; for a thread, see `call_each`.
         unsafe {
             self.ring
                 .store
@@ -297,8 +301,8 @@ impl<E> Reader<E> {
 
     /// Drops the payloads that every listener is past. Readers call it before they rest.
     pub(crate) fn sweep(&mut self) {
-        if std::mem::replace(&mut self.swept_at, self.cursor) != self.cursor {
-            self.ring.sweep_open_block();
+        if self.swept_at != self.cursor && self.ring.sweep_open_block() {
+            self.swept_at = self.cursor;
         }
     }
 
@@ -314,12 +318,13 @@ impl<E> Reader<E> {
         }
     }
 
-    /// False if a slot beyond the cursor has been claimed: its poster saw no sleeper, and wakes nobody.
+    /// False if there is a poster to wait for that saw no sleeper, and so wakes nobody: it has claimed a
+    /// slot beyond the cursor, or in an orphan.
     #[cold]
     fn prepare_to_sleep(&mut self, waker: &Waker) -> bool {
         self.sweep();
         let reading = self.phase != Phase::AwaitingStart;
-        if reading && !self.is_level_with(self.ring.peek()) {
+        if self.swept_at != self.cursor || reading && !self.is_level_with(self.ring.peek()) {
             return false;
         }
         self.registration.register(&self.ring.data, waker);
@@ -369,16 +374,16 @@ impl<E> Reader<E> {
 /// touches `listener`, and can keep the listener's state in registers.
 #[inline(never)]
 fn call_each<'a, E: 'a, L>(
-    events: impl Iterator<Item = &'a E>,
+    mut events: impl Iterator<Item = &'a E>,
     listener: &mut L,
     mut callback: impl FnMut(&mut L, &E),
     seat: &Seat,
     mut delivered: u64,
 ) {
-    for event in events {
-        if seat.wants_attention() {
-            return;
-        }
+    // A run may reach past a detach that came while it was being found, to slots that are vacant or
+    // being swept. So this looks before it so much as borrows the next event.
+    while !seat.wants_attention() {
+        let Some(event) = events.next() else { return };
         callback(listener, event);
         delivered += 1;
         seat.meters.delivered.store(delivered, Relaxed);

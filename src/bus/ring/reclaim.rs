@@ -123,14 +123,23 @@ impl<E> Ring<E> {
         }
     }
 
-    /// Drops the open block's events that every listener is past.
-    pub(super) fn sweep_open_block(&self) {
-        if needs_drop::<E>()
-            && let Some(sweep) = self
-                .roster
-                .with(|roster| self.begin_sweep(roster, self.peek().block()).0)
-        {
-            self.finish_sweep(sweep);
+    /// Drops the orphans' events, and those of the open block that every listener is past. Returns false
+    /// if an orphan still waits for its poster.
+    pub(super) fn sweep_open_block(&self) -> bool {
+        if !needs_drop::<E>() {
+            return true;
+        }
+        let begin = |roster: &mut Roster| {
+            (
+                self.begin_sweep(roster, self.peek().block()).0,
+                roster.orphans.is_empty(),
+            )
+        };
+        let (sweep, no_orphans) = self.roster.with(begin);
+        sweep.into_iter().for_each(|sweep| self.finish_sweep(sweep));
+        no_orphans || {
+            self.bury_orphans();
+            self.roster.with(|roster| roster.orphans.is_empty())
         }
     }
 
@@ -178,11 +187,12 @@ impl<E> Ring<E> {
         if !needs_drop::<E>() {
             return Step::Done(());
         }
-        if let Some(waker) = waker {
-            registration.register(&self.reclaimed, waker);
-        }
         self.bury_orphans();
         loop {
+            // After the destructors, not before: one that parks this thread would use up its wake.
+            if let Some(waker) = waker {
+                registration.register(&self.reclaimed, waker);
+            }
             let (sweep, step) = self
                 .roster
                 .with(|roster| self.find_unreleased(roster, target));

@@ -1,12 +1,12 @@
 //! Who is attached, and the changes to that: attach, detach, start, stop and giving up.
 
 use std::collections::VecDeque;
-use std::mem::{needs_drop, take};
+use std::mem::{needs_drop, replace, take};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::ledger::Ledger;
-use super::seat::Lease;
+use super::seat::{Control, Lease};
 use super::store::BlockId;
 use super::tail::{CLOSED, Tail, UNHEARD};
 use super::{Reader, Ring, Seat, SeatPlan};
@@ -221,10 +221,13 @@ impl<E> Ring<E> {
             seat.call_attention();
             Some(ledger.balance(seat, end).abandoned)
         });
-        if let Some(abandoned) = abandoned {
-            self.data.signal();
-            seat.announce(|control| control.given_up = true);
-            log::gave_up(&seat.name, abandoned);
+        self.data.signal();
+        // With its account settled, it may still be stuck in the destructors of its last events.
+        let cut_short = |control: &Control| abandoned > Some(0) || !control.ended;
+        let newly =
+            |control: &mut Control| cut_short(control) && !replace(&mut control.given_up, true);
+        if seat.announce(newly) {
+            log::gave_up(&seat.name, abandoned.unwrap_or(0));
         }
     }
 
@@ -274,17 +277,16 @@ impl<E> Ring<E> {
         self.roster.with(|roster| roster.started)
     }
 
-    /// How many events have been accepted, and the listeners that a flush answers for.
-    pub(crate) fn audience(&self) -> (u64, Vec<Arc<Seat>>) {
+    pub(crate) fn accepted(&self) -> u64 {
+        self.roster.with(|roster| self.position(roster))
+    }
+
+    /// The listeners that a flush answers for.
+    pub(crate) fn audience(&self) -> Vec<Arc<Seat>> {
+        let is_gone = |member: &Member| member.ledger.detached && member.ledger.given_up;
         self.roster.with(|roster| {
-            let members = roster
-                .members
-                .iter()
-                .filter(|member| !(member.ledger.detached && member.ledger.given_up));
-            (
-                self.position(roster),
-                members.map(|member| Arc::clone(&member.seat)).collect(),
-            )
+            let members = roster.members.iter().filter(|member| !is_gone(member));
+            members.map(|member| Arc::clone(&member.seat)).collect()
         })
     }
 

@@ -78,10 +78,11 @@ impl<E> Slots<E> {
     }
 
     pub(super) fn leave_vacant(&self, slots: Range<usize>, lap: u8) {
-        // Relaxed: there is no event to hand over.
+        // Release: there is no event, but a reader that was just detached has to get the call for
+        // attention with the stamp, through the Acquire in `stamped`.
         self.stamps[slots]
             .iter()
-            .for_each(|stamp| stamp.store(lap | VACANT, Relaxed));
+            .for_each(|stamp| stamp.store(lap | VACANT, Release));
     }
 
     /// How many of `slots`, from the first on, are stamped.

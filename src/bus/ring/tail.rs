@@ -27,7 +27,7 @@ const FIRST_SHIFT: u32 = 33;
 /// The most slots that the word can tell apart on one shelf.
 pub(super) const MAX_SHELF_SLOTS: usize = 1 << (64 - FIRST_SHIFT);
 /// Failed claims push the offset past the block's end. One that finds it beyond this pulls it back,
-/// so that it cannot reach the flags.
+/// so it would take 260,000 threads, each suspended in a batch's claim of 64, to reach the flags.
 pub(super) const OVERSHOOT_LIMIT: usize = 1 << 16;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,6 +1,7 @@
 //! The turn: one flag that serialises opening a block, attach, detach, start and stop.
 //!
-//! Its holder never waits, logs, wakes or runs users' code, so waiting for it is a short spin.
+//! Its holder never sleeps, logs, wakes or runs users' code, so waiting for it is a short spin. It can
+//! itself spin, behind a thread that is suspended within a queue's push or pop.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 

@@ -89,8 +89,9 @@ fn a_suspended_poster_whose_block_is_lost_holds_up_no_post_and_its_event_is_drop
     assert!(matches!(unfinished, FlushError::Incomplete { behind, .. } if behind.is_empty()));
 
     suspended.publish(payload.clone());
-    bus.flush(WATCHDOG).unwrap();
+    assert!(receiver.try_recv().is_err());
     assert_eq!(Arc::strong_count(&payload), 1);
+    bus.flush(WATCHDOG).unwrap();
 }
 
 #[test]
