@@ -200,11 +200,10 @@ impl Lines {
             return Ok(None);
         }
         self.read_line()
-            .map(Some)
             .map_err(Error::io("read", &self.slice.file.path))
     }
 
-    fn read_line(&mut self) -> io::Result<String> {
+    fn read_line(&mut self) -> io::Result<Option<String>> {
         let start = self.offset;
         let bad_line = |what| {
             io::Error::new(
@@ -234,14 +233,18 @@ impl Lines {
         };
         let line = str::from_utf8(line).map_err(|_| bad_line("is not UTF-8 text"))?;
         self.offset += length;
-        let input = &mut self.task.metrics().input;
-        input.bytes_read += length as i64;
-        input.records_read += 1;
-        Ok(if start == 0 {
+        let line = if start == 0 {
             line.trim_start_matches('\u{feff}')
         } else {
             line
+        };
+        if line.is_empty() && !self.line.ends_with(b"\n") {
+            // The file has a byte order mark and nothing else.
+            return Ok(None);
         }
-        .to_owned())
+        let input = &mut self.task.metrics().input;
+        input.bytes_read += length as i64;
+        input.records_read += 1;
+        Ok(Some(line.to_owned()))
     }
 }

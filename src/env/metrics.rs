@@ -138,10 +138,14 @@ impl MetricsSystem {
         type Labels = Vec<(&'static str, String)>;
         let labels = |listener: &Option<String>| -> Labels {
             let mut labels = vec![
-                ("application", escape(&self.namespace)),
+                ("application", self.namespace.clone()),
                 ("executor", self.executor.to_string()),
             ];
-            labels.extend(listener.as_deref().map(|name| ("listener", escape(name))));
+            labels.extend(
+                listener
+                    .as_deref()
+                    .map(|name| ("listener", name.to_owned())),
+            );
             labels
         };
         let mut registry = Registry::with_prefix("flintbus");
@@ -164,14 +168,6 @@ impl MetricsSystem {
         text::encode(&mut page, &registry).expect("a string takes any text");
         page
     }
-}
-
-/// The encoder writes a label's value as it is given.
-fn escape(value: &str) -> String {
-    value
-        .replace('\\', r"\\")
-        .replace('"', "\\\"")
-        .replace('\n', r"\n")
 }
 
 fn write_rows(
