@@ -20,10 +20,11 @@ struct Command {
 fn count_words(plan: &Plan, (input, output): (PathBuf, PathBuf)) -> Result<Action<()>> {
     Ok(plan
         .text_file(input)?
-        .flat_map(|line| {
-            line.split_ascii_whitespace()
-                .map(|word| (word.to_owned(), 1u64))
-                .collect::<Vec<_>>()
+        .flat_map_into(|line, pairs| {
+            pairs.extend(
+                line.split_ascii_whitespace()
+                    .map(|word| (word.to_owned(), 1u64)),
+            )
         })
         .reduce_by_key(|a, b| a + b)
         .map(|(word, count)| format!("{word}\t{count}"))

@@ -64,10 +64,11 @@ pub fn sort_pairs(plan: &Plan, (): ()) -> Result<Action<u64>> {
 pub fn count_words(plan: &Plan, text: PathBuf) -> Result<Action<u64>> {
     let lines = plan.text_file(text)?;
     assert_eq!(lines.partitions(), PARTITIONS);
-    let words = lines.flat_map(|line| {
-        line.split_ascii_whitespace()
-            .map(|word| (word.to_owned(), 1u64))
-            .collect::<Vec<_>>()
+    let words = lines.flat_map_into(|line, pairs| {
+        pairs.extend(
+            line.split_ascii_whitespace()
+                .map(|word| (word.to_owned(), 1u64)),
+        )
     });
     Ok(words.reduce_by_key(|a, b| a + b).count())
 }

@@ -86,6 +86,34 @@ impl<T: 'static> Dataset<T> {
         })
     }
 
+    /// Replaces each record with those that `f` pushes onto the vector, which may hold earlier ones.
+    ///
+    /// It saves [`flat_map`](Self::flat_map)'s `collect` where the new records come from an iterator
+    /// that borrows the old one, as a line's words do.
+    #[track_caller]
+    pub fn flat_map_into<U: 'static>(
+        &self,
+        f: impl Fn(T, &mut Vec<U>) + Send + Sync + 'static,
+    ) -> Dataset<U> {
+        let (parent, f) = (self.clone(), Arc::new(f));
+        self.step("flat_map_into").build(move |task, partition| {
+            let (task, f, mut input) = (
+                Rc::clone(task),
+                Arc::clone(&f),
+                Cursor::new(parent.open(task, partition)?),
+            );
+            Ok(Box::new(move |out| {
+                while out.len() < BATCH_RECORDS {
+                    let Some(record) = input.next(&task)? else {
+                        return Ok(false);
+                    };
+                    f(record, out);
+                }
+                Ok(true)
+            }))
+        })
+    }
+
     /// Replaces each partition with what `f` makes of it.
     #[track_caller]
     pub fn map_partitions<I>(

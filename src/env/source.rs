@@ -71,22 +71,34 @@ pub(crate) fn decode<T: DeserializeOwned>(
     })
 }
 
-/// Hands every record of `source` to `each`, unless the task is killed first.
+/// Hands every batch of `source` to `each`, which must empty it, unless the task is killed first.
 #[inline]
-pub(crate) fn for_each<T>(
+pub(crate) fn for_each_batch<T>(
     task: &TaskContext,
     mut source: Source<T>,
-    mut each: impl FnMut(T) -> TaskResult<()>,
+    mut each: impl FnMut(&mut Vec<T>) -> TaskResult<()>,
 ) -> TaskResult<()> {
     let mut batch = Vec::new();
     loop {
         task.check_alive()?;
         let more = source(&mut batch)?;
-        batch.drain(..).try_for_each(&mut each)?;
+        each(&mut batch)?;
         if !more {
             return Ok(());
         }
     }
+}
+
+/// Like `for_each_batch`, a record at a time.
+#[inline]
+pub(crate) fn for_each<T>(
+    task: &TaskContext,
+    source: Source<T>,
+    mut each: impl FnMut(T) -> TaskResult<()>,
+) -> TaskResult<()> {
+    for_each_batch(task, source, |batch| {
+        batch.drain(..).try_for_each(&mut each)
+    })
 }
 
 /// Reads a source record by record.

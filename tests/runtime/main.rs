@@ -3,6 +3,8 @@
 mod caching;
 mod examples;
 mod failures;
+#[cfg(feature = "cli")]
+mod history_server;
 mod lifecycle;
 mod parts;
 mod pipelines;

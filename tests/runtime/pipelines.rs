@@ -99,6 +99,7 @@ fn on_dataset(plan: &Plan, pairs: &Dataset<Pair>, step: Step) -> Dataset<Pair> {
     match step {
         Step::Rekey(keys) => pairs.map(move |(key, value)| (hash((key, &value)) % keys, value)),
         Step::Filter(divisor) => pairs.filter(move |(key, _)| key % divisor != 0),
+        Step::Multiply(2) => pairs.flat_map_into(|pair, out| out.extend(multiply(pair, 2))),
         Step::Multiply(most) => pairs.flat_map(move |pair| multiply(pair, most)),
         Step::Union(length) => pairs.union(&plan.parallelize(input(length), 2)),
         Step::Repartition(partitions) => pairs.repartition(partitions),

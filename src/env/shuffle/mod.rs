@@ -4,6 +4,7 @@ pub(crate) mod combiner;
 pub(crate) mod reader;
 mod sort_manager;
 pub(crate) mod sorter;
+mod table;
 pub(crate) mod writer;
 
 use std::fmt;

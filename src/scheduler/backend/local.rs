@@ -15,6 +15,10 @@ use crate::scheduler::{Executor, Task};
 /// Each narrow step of a stage takes a few frames.
 const STACK_SIZE: usize = 32 << 20;
 
+/// If another thread is handling a worker's report, the next task is microseconds away, and being
+/// woken for it would cost more than the task.
+const YIELDS_BEFORE_SLEEP: usize = 16;
+
 pub(super) struct LocalBackend {
     cores: u32,
     pool: Arc<Pool>,
@@ -86,6 +90,14 @@ impl Pool {
             // A scheduler that has stopped has given this task up.
             let _ = scheduler.send_here(Message::Finished(finished));
             state = lock(&self.state);
+            for _ in 0..YIELDS_BEFORE_SLEEP {
+                if !state.queue.is_empty() {
+                    break;
+                }
+                drop(state);
+                thread::yield_now();
+                state = lock(&self.state);
+            }
             state.returning -= 1;
             state.kill_flags.remove(&id);
         }

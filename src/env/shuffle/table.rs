@@ -1,0 +1,113 @@
+//! The hash table in which the values of equal keys are combined.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::hint::black_box;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+
+use crate::env::Data;
+use crate::env::heap_size::heap_size;
+use crate::env::source::BATCH_RECORDS;
+
+/// A table with fewer keys stays in the processor's cache by itself.
+const KEYS_IN_CACHE: usize = 4096;
+
+pub(super) struct Table<K, V> {
+    pairs: HashTable<(K, V)>,
+    hasher: RandomState,
+    /// Those of the batch being added.
+    hashes: Vec<u64>,
+    /// What keys and values own. Combining is taken to keep all of both values.
+    heap: usize,
+}
+
+impl<K, V> Default for Table<K, V> {
+    fn default() -> Self {
+        Self {
+            pairs: HashTable::new(),
+            hasher: RandomState::default(),
+            hashes: Vec::new(),
+            heap: 0,
+        }
+    }
+}
+
+impl<K: Data + Hash + Eq, V: Data> Table<K, V> {
+    /// Empties `batch` into the table.
+    pub(super) fn add(&mut self, batch: &mut Vec<(K, V)>, combine: &impl Fn(V, V) -> V) {
+        self.hashes.clear();
+        self.hashes
+            .extend(batch.iter().map(|pair| self.hasher.hash_one(&pair.0)));
+        if self.pairs.len() > KEYS_IN_CACHE {
+            self.prefetch();
+        }
+        for ((key, value), &hash) in batch.drain(..).zip(&self.hashes) {
+            self.heap += heap_size(&value);
+            match self.pairs.entry(
+                hash,
+                |pair| pair.0 == key,
+                |pair| self.hasher.hash_one(&pair.0),
+            ) {
+                Entry::Vacant(slot) => {
+                    self.heap += heap_size(&key);
+                    slot.insert((key, value));
+                }
+                // Moving a value out of the table and back costs more than copying a plain one.
+                Entry::Occupied(slot) if std::mem::needs_drop::<V>() => {
+                    let ((key, old), slot) = slot.remove();
+                    slot.insert((key, combine(old, value)));
+                }
+                Entry::Occupied(slot) => {
+                    let old = &mut slot.into_mut().1;
+                    *old = combine(old.clone(), value);
+                }
+            }
+        }
+    }
+
+    /// Reads the keys that the batch is likely to meet. In a loop this tight the cache misses overlap;
+    /// in the loop that combines, each would be waited for in turn.
+    fn prefetch(&self) {
+        let mut touch = Touch(0);
+        for &hash in &self.hashes {
+            if let Some((key, _)) = self.pairs.find(hash, |_| true) {
+                key.hash(&mut touch);
+            }
+        }
+        black_box(touch.finish());
+    }
+
+    /// The most that the table can take before it is next asked: it may double in the next batch,
+    /// and is copied once on its way out.
+    pub(super) fn size(&self) -> usize {
+        let (keys, table) = (self.pairs.len(), self.pairs.allocation_size());
+        let may_double = keys + BATCH_RECORDS > self.pairs.capacity();
+        self.heap
+            + table
+            + if may_double {
+                2 * table
+            } else {
+                keys * size_of::<(K, V)>()
+            }
+    }
+
+    pub(super) fn into_pairs(self) -> impl ExactSizeIterator<Item = (K, V)> {
+        self.pairs.into_iter()
+    }
+}
+
+/// Reads the first byte of each part of a key, wherever the key keeps it.
+struct Touch(u8);
+
+impl Hasher for Touch {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 ^= bytes.first().copied().unwrap_or(0);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0.into()
+    }
+}
