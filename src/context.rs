@@ -207,8 +207,8 @@ impl JobBuilder<'_> {
         plan: impl PlanFn<A, Action<R>>,
         arguments: A,
     ) -> Result<R> {
+        self.context.services.check_may_wait("run a job")?;
         let services = self.context.services()?;
-        services.check_may_wait("run a job")?;
         self.context
             .plans
             .call(plan, services, &arguments)?
