@@ -168,7 +168,8 @@ impl Running {
         rpc.stop(cleaner::ENDPOINT);
         self.services.scheduler.stop(rpc);
         rpc.stop(block_manager_master::ENDPOINT);
-        self.bus.stop();
+        // Unlike `stop`, this gives up on a listener that is stuck and has chosen to lose events.
+        drop(self.bus);
         rpc.stop(metrics::ENDPOINT);
         let logged = self.log.map_or(Ok(()), |log| {
             log.check().map_err(|error| {

@@ -47,6 +47,10 @@ pub use plan::Plan;
 pub(crate) use plan::Services;
 pub use shared::{Accumulator, Broadcast, Number, SharedDataset};
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/jobs.md")]
+struct Manual;
+
 /// Records of type `T`, in partitions that are computed when an [`Action`] needs them.
 ///
 /// It exists only inside a plan function. Clones are cheap and name the same dataset.

@@ -15,6 +15,16 @@ use crate::events::{
 
 pub(crate) const ENDPOINT: &str = "BlockManagerMaster";
 
+/// How events name a block manager whose port is unknown, or that has none. Spark refuses a whole
+/// log in which a port is 0.
+pub(crate) fn address_without_port(executor: ExecutorId, host: Arc<str>) -> BlockManagerId {
+    BlockManagerId {
+        executor_id: executor.to_string().into(),
+        host,
+        port: 1,
+    }
+}
+
 /// What a block is part of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Owner {
@@ -105,11 +115,7 @@ impl Endpoint for BlockManagerMaster {
                 host,
                 memory,
             } => {
-                let id = BlockManagerId {
-                    executor_id: executor.to_string().into(),
-                    host,
-                    port: 0,
-                };
+                let id = address_without_port(executor, host);
                 self.managers.insert(executor, id.clone());
                 self.events.post(BlockManagerAdded {
                     block_manager_id: id,

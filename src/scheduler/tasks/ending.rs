@@ -3,6 +3,7 @@
 use super::cluster::Worker;
 use super::set::{Attempt, SetId, SetSpec};
 use super::{TaskScheduler, live};
+use crate::env::block_manager_master::address_without_port;
 use crate::env::ids::{ExecutorId, ShuffleId, TaskId};
 use crate::events::{
     BlockManagerId, ExceptionFailure, ExecutorLostFailure, FetchFailed, TaskCommitDenied, TaskEnd,
@@ -255,11 +256,10 @@ impl<P: Clone, R> TaskScheduler<P, R> {
 
     /// The scheduler knows no ports.
     fn address_of(&self, executor: ExecutorId) -> BlockManagerId {
-        BlockManagerId {
-            executor_id: executor.to_string().into(),
-            host: self.cluster.host_of(executor).cloned().unwrap_or_default(),
-            port: 0,
-        }
+        address_without_port(
+            executor,
+            self.cluster.host_of(executor).cloned().unwrap_or_default(),
+        )
     }
 }
 

@@ -1,0 +1,28 @@
+//! Any value of any kind of key is kept as given, or refused with what is accepted.
+
+#![no_main]
+
+use flintbus::context::Conf;
+use flintbus::scheduler::SchedulerConfig;
+
+/// With the start of a right value, where the search would be slow to find one.
+const KEYS: [(&str, &str); 8] = [
+    ("spark.master", "local["),
+    ("spark.master", ""),
+    ("spark.executor.memory", ""),
+    ("spark.driver.maxResultSize", ""),
+    ("spark.locality.wait", ""),
+    ("spark.network.timeout", ""),
+    ("spark.memory.fraction", ""),
+    ("spark.local.dir", ""),
+];
+
+libfuzzer_sys::fuzz_target!(|input: (u8, &str)| {
+    let (key, start) = KEYS[usize::from(input.0) % KEYS.len()];
+    let (value, mut conf) = (format!("{start}{}", input.1), Conf::default());
+    match conf.set_pair(&format!("{key}={value}")) {
+        Ok(conf) => assert_eq!(conf.get(key), Some(value.trim())),
+        Err(error) => assert!(error.to_string().contains("it accepts")),
+    }
+    SchedulerConfig::from_conf(&conf).unwrap();
+});
