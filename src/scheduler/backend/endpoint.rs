@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::accumulators::Accumulators;
 use super::executor::Finished;
-use super::{Backend, JobCode};
+use super::{Backend, Code};
 use crate::env::block_manager_master::{BlockId, BlockLocations, Owner};
 use crate::env::ids::{DatasetId, ExecutorId, JobId, ShuffleId};
 use crate::env::rpc::{Endpoint, EndpointRef, RpcEnv};
@@ -17,13 +17,8 @@ use crate::scheduler::{Action, CacheLocations, Cancel, Input, Job, Scheduler, Sc
 
 const ENDPOINT: &str = "DAGScheduler";
 
-type Code = Arc<dyn JobCode>;
 pub(super) type SchedulerRef = EndpointRef<Message, ()>;
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "the large variants are the common ones"
-)]
 pub(super) enum Message {
     /// The endpoint gives the job its id.
     Submit(Job<Code>, SyncSender<Result<Vec<(u32, Chunk)>>>),

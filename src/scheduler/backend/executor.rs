@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use cpu_time::ThreadTime;
 
-use super::JobCode;
+use super::Code;
 use super::accumulators::{self, PersistedAdditions};
 use crate::env::serializer::Chunk;
 use crate::env::task_context::{FetchFailure, TaskContext, TaskError};
@@ -20,11 +20,7 @@ pub(super) struct Finished {
     pub(super) persisted: PersistedAdditions,
 }
 
-pub(super) fn run(
-    env: &Arc<Env>,
-    task: Task<Arc<dyn JobCode>>,
-    killed: Arc<AtomicBool>,
-) -> Finished {
+pub(super) fn run(env: &Arc<Env>, task: Task<Code>, killed: Arc<AtomicBool>) -> Finished {
     let (started, cpu_started) = (Instant::now(), ThreadTime::now());
     let context = Rc::new(TaskContext {
         env: Arc::clone(env),

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::endpoint::{Message, SchedulerRef};
-use super::{Backend, JobCode, executor};
+use super::{Backend, Code, executor};
 use crate::env::ids::{ExecutorId, TaskId};
 use crate::env::{Env, Error, HOST, Result, lock};
 use crate::scheduler::{Executor, Task};
@@ -33,7 +33,7 @@ struct Pool {
 
 #[derive(Default)]
 struct State {
-    queue: VecDeque<(Task<Arc<dyn JobCode>>, Arc<AtomicBool>)>,
+    queue: VecDeque<(Task<Code>, Arc<AtomicBool>)>,
     kill_flags: foldhash::HashMap<TaskId, Arc<AtomicBool>>,
     /// Workers that will look at the queue without being woken. A worker that reports a task
     /// usually launches its own next one.
@@ -120,7 +120,7 @@ impl Backend for LocalBackend {
         }]
     }
 
-    fn launch(&self, task: Task<Arc<dyn JobCode>>) {
+    fn launch(&self, task: Task<Code>) {
         let killed = Arc::new(AtomicBool::new(false));
         let mut state = lock(&self.pool.state);
         state.kill_flags.insert(task.id, Arc::clone(&killed));

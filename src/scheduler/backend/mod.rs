@@ -31,13 +31,15 @@ pub(crate) trait JobCode: Send + Sync {
     ) -> TaskResult<TaskOutput<Chunk>>;
 }
 
+pub(crate) type Code = Arc<dyn JobCode>;
+
 /// Runs tasks somewhere, and reports their ends to the scheduler's endpoint.
 trait Backend: Send + Sync {
     /// The executors that are there from the start.
     fn executors(&self) -> Vec<Executor>;
 
     /// Must not wait: the scheduler is held up meanwhile.
-    fn launch(&self, task: Task<Arc<dyn JobCode>>);
+    fn launch(&self, task: Task<Code>);
 
     fn kill(&self, executor: ExecutorId, task: TaskId);
 
