@@ -98,3 +98,13 @@ pub fn flush_against_the_last_holder() {
     events.assert_all_dropped_once();
     reader.join().unwrap();
 }
+
+/// A listener in a stream leaves its finished block to the posters, and a flush finds it all the same.
+pub fn flush_against_a_block_left_to_posters() {
+    let (bus, mut events) = started(TINY);
+    let _listener = Seen::listen(&bus, Block);
+    events.post(&bus, 2);
+    bus.flush(Duration::MAX).unwrap();
+    events.assert_all_dropped_once();
+    end_of_race();
+}

@@ -21,6 +21,7 @@ macro_rules! models {
 // Each with its preemption bound; the quickest come first, so that a fault shows early.
 models! {
     waking::poster: 3,
+    waking::flusher_by_a_receiver_with_more_to_read: 2,
     waking::poster_by_stop: 3,
     blocks::two_readers_share_a_block: 3,
     blocks::sweep_against_a_reader: 3,
@@ -45,6 +46,7 @@ models! {
     dropping::rejoin_against_post: 2,
     lifecycle::detach_against_an_unheard_post: 2,
     waking::flusher_by_listener: 2,
+    blocks::flush_against_a_block_left_to_posters: 1,
     lifecycle::stop_against_post: 2,
     waking::two_flushers: 1,
     blocks::reuse_beside_a_stuck_drop_newest: 2,

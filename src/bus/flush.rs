@@ -49,7 +49,7 @@ impl<'a, E> Flush<'a, E> {
         Ok(Self {
             ring,
             only,
-            target: ring.accepted(),
+            target: ring.begin_flush(),
             asked: None,
             settled: 0,
             registration: Registration::default(),
@@ -137,6 +137,12 @@ impl<'a, E> Flush<'a, E> {
             return Ok(());
         }
         Err(FlushError::Incomplete { behind, failed })
+    }
+}
+
+impl<E> Drop for Flush<'_, E> {
+    fn drop(&mut self) {
+        self.ring.end_flush();
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::patience::Patience;
+use super::patience::{Patience, forgive_lost_slices};
 use super::ring::Reader;
 use super::sync::{SPINS, now, spin_loop};
 use super::wait::block_on;
@@ -14,8 +14,8 @@ const BUSY_GAP: Duration = Duration::from_micros(25);
 const STREAM_GAP: Duration = Duration::from_nanos(300);
 /// How long a reader leaves a stream alone before it looks again.
 const LINGER: Duration = Duration::from_micros(4);
-/// The fewest and the most events over which a reader judges the rate.
-const WINDOW: (u32, u32) = (32, 4096);
+/// The fewest and the most events over which a reader judges the rate. A model has only a few.
+const WINDOW: (u32, u32) = (if SPINS { 32 } else { 1 }, 4096);
 /// How often a reader that never sleeps looks for news between two readings of the clock.
 const LOOKS_PER_TICK: u32 = 64;
 
@@ -62,6 +62,9 @@ impl Pace {
             && (self.lingered || self.events >= self.window || elapsed > BUSY_GAP * 4)
         {
             self.gap = elapsed / self.events;
+            if self.gap < STREAM_GAP {
+                forgive_lost_slices();
+            }
             if std::mem::take(&mut self.lingered) {
                 // Posters that wait for an answer look like a stream until they are left alone.
                 let fooled = self.gap >= STREAM_GAP;
@@ -75,11 +78,15 @@ impl Pace {
         }
     }
 
+    pub(crate) fn is_streaming(&mut self, now: Instant) -> bool {
+        self.judge(now);
+        self.gap < STREAM_GAP
+    }
+
     /// Called on catching up. In a stream, stays away from the line being written for a moment.
     /// Returns the time afterwards.
     pub(crate) fn linger(&mut self, now: Instant) -> Instant {
-        self.judge(now);
-        if !SPINS || self.gap >= STREAM_GAP {
+        if !SPINS || !self.is_streaming(now) {
             return now;
         }
         self.lingered = true;
@@ -106,7 +113,7 @@ impl Pace {
             return spin_for_news(reader, now, deadline);
         }
         let mut patience = if self.gap < BUSY_GAP {
-            Patience::eager(now)
+            Patience::expecting(now, BUSY_GAP.min(self.gap * 2))
         } else {
             Patience::none(now)
         };

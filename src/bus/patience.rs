@@ -12,11 +12,11 @@ const YIELDS: u32 = 48;
 /// The most yields for which a poster that has had to wait goes on leaving the ring to another.
 const DEFERRALS: u32 = 64;
 /// A yield longer than this ran another thread, so spinning would keep that thread waiting.
-const SHARED_CORE: Duration = Duration::from_micros(1);
+const SHARED_CORE: Duration = Duration::from_nanos(1500);
 /// A yield longer than this fed a thread that keeps its time slice. Only sleepers get ahead of those.
 const LOST_SLICE: Duration = Duration::from_millis(1);
 /// Fewer of those among the last 16 yields are put down to the host, or to chance.
-const LOST_SLICES_TOLERATED: u32 = 3;
+const LOST_SLICES_TOLERATED: u32 = 2;
 /// How many times longer than the lost slice a thread then goes without yielding.
 const YIELD_HOLIDAY: u32 = 32;
 
@@ -35,7 +35,19 @@ per_thread! {
 }
 
 fn core_is_shared() -> bool {
-    CORE.with(Cell::get).shared != 0
+    // One long yield may have been an interrupt.
+    CORE.with(Cell::get).shared.count_ones() > 2
+}
+
+/// Says that the threads this one has yielded to were doing the bus's work, however long they took.
+pub(crate) fn forgive_lost_slices() {
+    CORE.with(|core| {
+        core.set(Core {
+            lost: 0,
+            no_yield_until: None,
+            ..core.get()
+        })
+    });
 }
 
 /// One wait's allowance of spinning and yielding.
@@ -48,20 +60,24 @@ pub(crate) struct Patience {
 }
 
 impl Patience {
-    /// For something that is likely to happen soon.
+    /// For something that is likely to happen at any moment.
     pub(crate) fn eager(now: Instant) -> Self {
+        Self::expecting(now, Duration::ZERO)
+    }
+
+    /// For something that is likely to happen within `time`.
+    pub(crate) fn expecting(now: Instant, time: Duration) -> Self {
         if !SPINS {
             return Self::none(now);
         }
         let spin = if core_is_shared() {
             Duration::ZERO
         } else {
-            SPIN
+            time.max(SPIN)
         };
         Self {
-            now,
-            spin_until: now + spin,
             yields: YIELDS,
+            ..Self::spinning(now, spin)
         }
     }
 

@@ -91,7 +91,7 @@ impl<E> Sieve<E> {
 #[inline]
 fn finish<E>(reader: &mut Reader<E>, count: usize) {
     reader.advance(count);
-    reader.seat.progress.signal();
+    reader.report_progress();
 }
 
 impl<E> Receiver<E> {

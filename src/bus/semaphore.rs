@@ -173,10 +173,8 @@ impl Registration {
             .get_or_insert_with(|| (Arc::clone(semaphore), place))
             .1 = place;
     }
-}
 
-impl Drop for Registration {
-    fn drop(&mut self) {
+    fn cancel(&self) {
         let Some((semaphore, place)) = &self.0 else {
             return;
         };
@@ -186,5 +184,14 @@ impl Drop for Registration {
                 list.wakers[place.index].take()
             })
         });
+    }
+}
+
+impl Drop for Registration {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.is_some() {
+            self.cancel();
+        }
     }
 }

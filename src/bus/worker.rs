@@ -104,6 +104,7 @@ impl<E, L: Listener<E>> Worker<'_, E, L> {
             .busy_nanos
             .store(self.busy.as_nanos() as u64, Relaxed);
         self.pace.count(delivered);
+        self.reader.streaming = self.pace.is_streaming(self.clock);
         if self.reader.is_at_the_front() && self.flush_at == u64::MAX {
             self.clock = self.pace.linger(self.clock);
         }

@@ -146,13 +146,13 @@ impl Round {
             return if producer == 0 { self.checksum() } else { 0 };
         };
         // Due times are fixed beforehand, so a stall counts against every event that it delays.
-        let mut checksum = 0u64;
+        let (mut checksum, crowded) = (0u64, self.load.has_more_threads_than_cores());
         for call in 0..self.each / batch as u64 {
             let before = (call * self.load.producers as u64 + producer as u64) * batch as u64;
             let due = began + HEAD_START + Duration::from_secs_f64(before as f64 / rate);
             let value = (due - epoch).as_nanos() as u64;
             checksum = checksum.wrapping_add(value.wrapping_mul(batch as u64));
-            wait_until(due, self.load.has_more_threads_than_cores());
+            wait_until(due, crowded);
             match batch {
                 1 => poster.post(value),
                 _ => poster.post_batch((0..batch).map(|_| value)),

@@ -19,7 +19,7 @@ mod tail;
 mod turn;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
@@ -42,8 +42,8 @@ use turn::Turn;
 const MAX_BLOCK_LEN: usize = 1024;
 /// A listener may fall one block further behind than its capacity, so a block is at most this share.
 const MIN_BLOCKS: usize = 2;
-/// Beyond a full queue: the block in hand, the one being let go, and the one being opened.
-const SPARE_BLOCKS: usize = 3;
+/// Beyond a full queue: the block in hand, one being let go, one being emptied, and one being opened.
+const SPARE_BLOCKS: usize = 4;
 /// Far enough ahead for a line to cross the machine before a post needs it.
 const PREFETCH_BYTES: usize = 2048;
 
@@ -58,6 +58,8 @@ pub(crate) struct Ring<E> {
     pub(crate) capacity: usize,
     /// Signalled for sleeping readers: by a post, and after `Seat::call_attention`.
     pub(crate) data: Arc<Semaphore>,
+    /// How many flushes are under way.
+    flushes: AtomicU64,
     /// Signalled when payloads have been dropped.
     reclaimed: Arc<Semaphore>,
 }
@@ -79,12 +81,13 @@ impl<E> Ring<E> {
         let tail = store.prepare(first, 0, 2);
         Ok(Self {
             tail: CachePadded::new(AtomicU64::new(tail.0)),
-            roster: CachePadded::new(Turn::new(Roster::new(first))),
+            roster: CachePadded::new(Turn::new(Roster::new(first, queue_len + SPARE_BLOCKS))),
             store,
             queue_len,
             prefetch_distance: (PREFETCH_BYTES / size_of::<E>().max(1)).clamp(1, block_len),
             capacity,
             data: Semaphore::new(),
+            flushes: AtomicU64::new(0),
             reclaimed: Semaphore::new(),
         })
     }
@@ -105,6 +108,24 @@ impl<E> Ring<E> {
         roster
             .end
             .unwrap_or(roster.open_base + tail.offset().min(self.store.block_len) as u64)
+    }
+
+    /// The position, read so that whoever sees the stamp of a later event also sees what this thread
+    /// has written so far.
+    fn position_with_news(&self, roster: &Roster) -> u64 {
+        // Release: pairs with the Acquire in `advance`, whose poster passes it on with its stamp.
+        self.position_at(roster, Tail(self.tail.fetch_add(0, Release)))
+    }
+
+    /// Returns the flush's target. Call `end_flush` afterwards.
+    pub(crate) fn begin_flush(&self) -> u64 {
+        // Relaxed: `position_with_news` publishes it.
+        self.flushes.fetch_add(1, Relaxed);
+        self.roster.with(|roster| self.position_with_news(roster))
+    }
+
+    pub(crate) fn end_flush(&self) {
+        self.flushes.fetch_sub(1, Relaxed);
     }
 
     fn position(&self, roster: &Roster) -> u64 {

@@ -14,7 +14,8 @@ use crate::bus::sync::now;
 /// What an opener does after it has left the turn and published its events.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Chores {
-    bury_orphans: bool,
+    /// How many orphans to bury: as many as it made, and one that a reader left.
+    orphans: usize,
     report_drops: bool,
 }
 
@@ -46,7 +47,10 @@ impl<E> Ring<E> {
             }
             self.check_room(roster)?;
 
-            let block = self.store.take_free();
+            let (block, orphans_before) = (self.store.take_free(), roster.orphans.len());
+            self.store
+                .slots(block)
+                .prefetch_for_write(block.first(), self.prefetch_distance);
             roster.open_base += self.store.block_len as u64;
             let listeners = roster
                 .members
@@ -75,7 +79,7 @@ impl<E> Ring<E> {
             let old = self.swap_tail(full, opened.with_offset(wanted));
             orphans.extend(self.let_go_in_turn(old.block()));
             let chores = Chores {
-                bury_orphans: !orphans.is_empty(),
+                orphans: orphans.len() - orphans_before.saturating_sub(1),
                 report_drops,
             };
             Ok(Some(Claim {
@@ -142,8 +146,8 @@ impl<E> Ring<E> {
         if chores.report_drops {
             self.report_drops();
         }
-        if chores.bury_orphans {
-            self.bury_orphans();
+        if chores.orphans > 0 {
+            self.bury_oldest_orphans(chores.orphans);
         }
     }
 

@@ -1,5 +1,6 @@
 //! A listener's walk through the ring. Listener threads and receivers both read through this.
 
+use std::mem::needs_drop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::task::Waker;
@@ -35,6 +36,8 @@ enum Phase {
 pub(crate) struct Reader<E> {
     pub(crate) ring: Arc<Ring<E>>,
     pub(crate) seat: Arc<Seat>,
+    /// Events come too fast for their destructors to be slow.
+    pub(crate) streaming: bool,
     phase: Phase,
     /// The block in hand, held until the next one takes its place.
     block: BlockId,
@@ -60,6 +63,7 @@ impl<E> Reader<E> {
         Self {
             ring,
             seat,
+            streaming: false,
             phase: if started {
                 Phase::Reading
             } else {
@@ -203,7 +207,11 @@ impl<E> Reader<E> {
         let saw_all = std::mem::replace(&mut self.from_first_slot, lease.start == 0);
         self.base = self.ring.store.block(lease.block).base.load(Relaxed);
         (self.offset, self.ready) = (lease.start, lease.start);
-        self.ring.let_go(finished, saw_all);
+        if needs_drop::<E>() && self.streaming {
+            self.ring.leave_to_posters(finished, saw_all);
+        } else {
+            self.ring.let_go(finished, saw_all);
+        }
         self.base + lease.start as u64
     }
 
@@ -273,6 +281,15 @@ impl<E> Reader<E> {
         self.delivered += count as u64;
         self.seat.meters.delivered.store(self.delivered, Relaxed);
         self.seat.set_cursor(self.cursor);
+    }
+
+    /// Tells flushes that a receiver's cursor has moved. With later events ready, that is needed only
+    /// during a flush: the stamp of any event past a flush's target brings the news of that flush.
+    #[inline]
+    pub(crate) fn report_progress(&self) {
+        if self.ready() == 0 || self.ring.flushes.load(Relaxed) > 0 {
+            self.seat.progress.signal();
+        }
     }
 
     /// Hands the first `count` ready events to `callback`, stopping after a panic or when somebody

@@ -54,6 +54,15 @@ impl<E> Ring<E> {
         }
     }
 
+    /// Gives up a hold, and leaves the block's events for the next opener to drop. In a stream, memory
+    /// that is freed on the core that allocates it spares that core a cache miss for each event.
+    pub(super) fn leave_to_posters(&self, block: BlockId, saw_all: bool) {
+        if self.drop_hold(block, saw_all).is_some() {
+            self.roster.with(|roster| roster.orphans.push_back(block));
+            self.reclaimed.signal();
+        }
+    }
+
     /// Gives up a hold in the turn. Returns the block if it has to be buried later.
     pub(super) fn let_go_in_turn(&self, block: BlockId) -> Option<BlockId> {
         if self.drop_hold(block, false)? && !needs_drop::<E>() {
@@ -81,7 +90,10 @@ impl<E> Ring<E> {
     }
 
     pub(crate) fn bury_orphans(&self) {
-        let mut tries = usize::MAX;
+        self.bury_oldest_orphans(usize::MAX);
+    }
+
+    pub(super) fn bury_oldest_orphans(&self, mut tries: usize) {
         while tries > 0 {
             let (orphan, others) = self
                 .roster

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::mem::{needs_drop, replace, take};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::ledger::Ledger;
 use super::seat::{Control, Lease};
@@ -44,7 +44,7 @@ impl Member {
 }
 
 impl Roster {
-    pub(super) fn new(first_block: BlockId) -> Self {
+    pub(super) fn new(first_block: BlockId, blocks: usize) -> Self {
         Self {
             members: Vec::new(),
             next_id: 0,
@@ -52,7 +52,7 @@ impl Roster {
             end: None,
             open_base: 0,
             early: vec![first_block],
-            orphans: VecDeque::with_capacity(8),
+            orphans: VecDeque::with_capacity(blocks),
             laggard: 0,
         }
     }
@@ -194,9 +194,8 @@ impl<E> Ring<E> {
                 .member(seat)
                 .filter(|member| member.ledger.is_open())?;
             seat.call_attention();
-            // Release: pairs with the Acquire in `advance`, so a reader that sees a later event's
-            // stamp also sees the call for attention, and stops short of that event.
-            let end = self.position_at(roster, Tail(self.tail.fetch_add(0, Release)));
+            // A reader that finds a later event sees the call, and stops short of that event.
+            let end = self.position_with_news(roster);
             let member = roster.member(seat)?;
             member.ledger.close(end);
             (member.ledger.detached, member.report_due) = (true, true);
