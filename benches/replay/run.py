@@ -54,7 +54,7 @@ def make_logs(directory: Path) -> None:
     submit = [SPARK / "bin/spark-submit", "--master=local[2]", "--conf=spark.ui.enabled=false", *options]
     subprocess.run([*submit, HERE / "workload.py"], env=SPARK_ENV, check=True, capture_output=True)
     real = log_of(directory, "200mb-plain")
-    repeat_jobs(real, directory / "2gb-plain" / real.name, 10)
+    repeat_jobs(real, directory / "2gb-plain" / real.name, 8)
     for size in ["200mb", "2gb"]:
         compressed = directory / f"{size}-zstd" / f"{real.name}.zstd"
         subprocess.run(["zstd", "-q1", "--no-check", log_of(directory, f"{size}-plain"), "-o", compressed], check=True)

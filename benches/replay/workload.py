@@ -1,4 +1,4 @@
-"""A Spark application whose event log is about 200 MB: 80 SQL jobs of 500 tasks each."""
+"""A Spark application whose event log is about 260 MB: 80 SQL jobs of 500 tasks each."""
 
 from pyspark.sql import SparkSession
 

@@ -27,8 +27,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         threads: NonZero::<usize>::MIN,
     };
     let reader = LogReader::from_stream("input", Cursor::new(file), &options).unwrap();
-    // A few bytes can hold millions of bad lines, which would only slow the search down.
-    for record in reader.take(10_000).flatten() {
+    for record in reader.flatten() {
         assert!(record.json().starts_with('{') && record.json().len() <= options.max_line_bytes);
     }
 });

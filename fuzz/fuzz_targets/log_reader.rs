@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     let reader = LogReader::from_stream("input", Cursor::new(input.to_vec()), &options).unwrap();
     let mut status = AppStatus::default();
-    for record in reader.take(10_000).flatten() {
+    for record in reader.flatten() {
         status.apply(record.event());
         let written = serde_json::to_string(record.event()).unwrap();
         // A leading space takes a line off the shortcut for Spark's own layout.

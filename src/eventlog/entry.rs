@@ -135,7 +135,11 @@ pub(super) fn is_zip(path: &Path) -> io::Result<bool> {
 /// An archive's files, less the hidden ones.
 pub(super) fn list_zip(path: &Path) -> io::Result<Vec<Entry>> {
     let modified = fs::metadata(path)?.modified().ok();
-    let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
+    let mut archive = ZipArchive::new(BufReader::new(File::open(path)?)).map_err(|error| {
+        io::Error::other(format!(
+            "the zip archive is cut off, or its index is damaged ({error})"
+        ))
+    })?;
     let mut files = Vec::new();
     for index in 0..archive.len() {
         let file = archive.by_index_raw(index)?;

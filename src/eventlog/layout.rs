@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::entry::{self, Entry};
-use super::names::{self, IN_PROGRESS, MARKER};
+use super::names::{self, IN_PROGRESS, MARKER, ROLLING_DIRECTORY};
 use super::parts::Parts;
 use super::{LogReader, ReadHandle, ReadOptions};
 
@@ -163,15 +163,18 @@ impl EventLog {
 
     /// The logs that the files of one directory make.
     fn among(directory: &Path, files: Vec<Entry>) -> Vec<Self> {
-        match Self::spanning(directory, &files) {
-            Some(log) if log.rolling => vec![log],
-            databricks => {
-                let others = files
-                    .into_iter()
-                    .filter(|file| names::databricks_order(&file.name()).is_none());
-                others.map(Self::single).chain(databricks).collect()
-            }
-        }
+        let spanning = Self::spanning(directory, &files);
+        let holds_nothing_else = spanning
+            .as_ref()
+            .is_some_and(|log| log.name().starts_with(ROLLING_DIRECTORY));
+        let stands_alone =
+            |file: &Entry| !holds_nothing_else && !names::belongs_to_directory(&file.name());
+        files
+            .into_iter()
+            .filter(stands_alone)
+            .map(Self::single)
+            .chain(spanning)
+            .collect()
     }
 
     fn spanning(directory: &Path, files: &[Entry]) -> Option<Self> {

@@ -38,3 +38,7 @@ pub use reader::{LogReader, ReadHandle, ReadOptions};
 pub use record::Record;
 pub use redact::Redactor;
 pub use writer::{LogWriter, WriteError, WriteOptions, WriterHandle};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/event-logs.md")]
+struct Manual;

@@ -50,6 +50,13 @@ pub(super) fn part(file: &str) -> Option<(u64, bool)> {
     Some((number.parse().ok()?, file.ends_with(COMPACT)))
 }
 
+/// Whether the file is a piece of a rolling or Databricks log.
+pub(super) fn belongs_to_directory(file: &str) -> bool {
+    file.starts_with(MARKER)
+        || part(file.trim_end_matches(IN_PROGRESS)).is_some()
+        || databricks_order(file).is_some()
+}
+
 /// Where a file of a Databricks log belongs: those with a date in their name in the order of that
 /// text, which no time zone can change, and then `eventlog`.
 pub(super) fn databricks_order(file: &str) -> Option<(bool, &str)> {

@@ -78,7 +78,8 @@ enum Outcome {
 /// The events of a log, in order, with any [`Damage`] in its place among them.
 ///
 /// Everything readable comes, before and after the damage. The cut-off end of a log in progress
-/// is no damage. The reader's threads end when it is dropped.
+/// is no damage. The reader's threads have ended when it gives `None`; if it is dropped sooner, they
+/// end after their current read.
 pub struct LogReader {
     /// For each chunk in order, where its outcome will arrive. `None` after the end.
     outcomes: Option<Receiver<Receiver<Outcome>>>,
@@ -87,6 +88,7 @@ pub struct LogReader {
     /// The lines of this file before the current chunk, and those in it.
     lines: (u64, u64),
     application_ended: bool,
+    threads: Vec<thread::JoinHandle<()>>,
     handle: ReadHandle,
 }
 
@@ -117,12 +119,15 @@ impl LogReader {
     ) -> io::Result<Self> {
         let chunks = Arc::new(Mutex::new(Some(Chunks::new(parts, options))));
         let (order, outcomes) = sync_channel(2 * options.threads.get());
+        let mut threads = Vec::new();
         for _ in 0..options.threads.get() {
             let (chunks, order, max_line) = (chunks.clone(), order.clone(), options.max_line_bytes);
             let work = move || while parse_next_chunk(&chunks, &order, max_line).is_some() {};
-            thread::Builder::new()
-                .name("log-reader".into())
-                .spawn(work)?;
+            threads.push(
+                thread::Builder::new()
+                    .name("log-reader".into())
+                    .spawn(work)?,
+            );
         }
         Ok(Self {
             outcomes: Some(outcomes),
@@ -130,6 +135,7 @@ impl LogReader {
             file: "".into(),
             lines: (0, 0),
             application_ended: false,
+            threads,
             handle,
         })
     }
@@ -197,6 +203,7 @@ impl Iterator for LogReader {
                     finished_rolling_log,
                 } => {
                     self.outcomes = None;
+                    self.threads.drain(..).for_each(|thread| _ = thread.join());
                     let (file, last) = finished_rolling_log.filter(|_| !self.application_ended)?;
                     return Some(Err(Damage {
                         file,

@@ -59,7 +59,7 @@ pub fn replay(log: impl AsRef<OsStr>, options: &[&str]) -> Run {
     Run::of(&mut command(log, options))
 }
 
-pub fn replay_text(text: &str, options: &[&str]) -> Run {
+pub fn replay_text(text: &(impl AsRef<[u8]> + ?Sized), options: &[&str]) -> Run {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(file.path(), text).unwrap();
     Run::of(command("-", options).stdin(file.reopen().unwrap()))
@@ -298,4 +298,25 @@ fn a_compressed_line_of_a_gibibyte_is_skipped_in_little_memory() {
     assert!(peak_kib < 64 << 10, "{peak_kib} KiB");
     drop(input);
     assert_eq!(child.wait().unwrap().code(), Some(3));
+}
+
+#[test]
+fn an_archive_can_be_piped_and_a_cut_one_is_refused_by_name() {
+    let archive = zip_of(&[("app", text(&SAMPLE).as_bytes())]);
+    replay_text(&archive, &[]).says("Jobs 13");
+    let run = replay_text(&archive[..1000], &[]);
+    assert!(
+        run.status == 1 && run.err.contains("the zip archive is cut off"),
+        "{}",
+        run.err
+    );
+}
+
+#[test]
+fn time_between_jobs_is_given_only_where_jobs_have_times() {
+    let mut events = application("app", Vec::new());
+    *events.last_mut().unwrap() = app_end(50_000);
+    let log = text(&json(&events));
+    replay_text(&log, &[]).says("Duration 50.0s (30.0s with no job running)");
+    replay_text(&log.replace("Submission Time", "Other"), &[]).says("Duration 50.0s Jobs");
 }

@@ -1,10 +1,13 @@
 //! The forms in which logs come.
 
+use std::cell::OnceCell;
 use std::fs;
-use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 
-use flintbus::eventlog::{Codec, DamageKind, EventLog, FindError, ReadOptions, WriteOptions};
+use flintbus::eventlog::{
+    Codec, DamageKind, EventLog, FindError, LogReader, ReadOptions, WriteOptions,
+};
 use flintbus::events::{AppStatus, SparkEvent};
 
 use crate::support::*;
@@ -13,17 +16,6 @@ fn put(directory: &Path, files: &[(&str, &[String])]) {
     for (name, lines) in files {
         fs::write(directory.join(name), text(lines)).unwrap();
     }
-}
-
-fn zip_of(files: &[(&str, &[u8])]) -> Vec<u8> {
-    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
-    for (name, bytes) in files {
-        archive
-            .start_file(name, zip::write::SimpleFileOptions::default())
-            .unwrap();
-        archive.write_all(bytes).unwrap();
-    }
-    archive.finish().unwrap().into_inner()
 }
 
 #[test]
@@ -268,4 +260,32 @@ fn a_changed_byte_in_an_archive_fails_its_checksum() {
         "{:?}",
         contents.damage
     );
+}
+
+#[test]
+fn a_stray_part_of_a_rolling_log_hides_no_other_log() {
+    let directory = tempfile::tempdir().unwrap();
+    put(directory.path(), &[("app-1", &[]), ("events_1_app-2", &[])]);
+    assert_eq!(EventLog::find(directory.path()).unwrap().len(), 2);
+}
+
+#[test]
+fn the_reader_s_threads_are_gone_when_it_ends() {
+    struct Input(Arc<()>);
+
+    impl std::io::Read for Input {
+        fn read(&mut self, _: &mut [u8]) -> std::io::Result<usize> {
+            thread_local!(static HELD: OnceCell<Arc<()>> = const { OnceCell::new() });
+            HELD.with(|held| _ = held.set(self.0.clone()));
+            Ok(0)
+        }
+    }
+
+    for _ in 0..50 {
+        let token = Arc::new(());
+        let mut reader =
+            LogReader::from_stream("log", Input(token.clone()), &ReadOptions::default()).unwrap();
+        assert!(reader.next().is_none());
+        assert_eq!(Arc::strong_count(&token), 1);
+    }
 }

@@ -13,11 +13,12 @@ mod tasks;
 mod text;
 mod timeline;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufRead, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use flintbus::eventlog::{EventLog, ReadOptions};
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::Error;
 use answers::Answer;
@@ -81,10 +82,20 @@ pub fn run(args: &Args) -> Result<ExitCode, Error> {
         Detail::Tasks
     };
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    let partial = if args.log == Path::new("-") {
+    let is_stdin = args.log == Path::new("-");
+    let archive = if is_stdin {
+        save_piped_archive()?
+    } else {
+        None
+    };
+    let partial = if is_stdin && archive.is_none() {
         show(&Replay::of_stdin(&options, detail)?, args, &mut out)?
     } else {
-        let logs = select::logs(&args.log, args.app.as_deref(), args.attempt.as_deref())?;
+        let logs = select::logs(
+            archive.as_deref().unwrap_or(&args.log),
+            args.app.as_deref(),
+            args.attempt.as_deref(),
+        )?;
         match &logs[..] {
             [log] => {
                 refuse_to_overwrite(log, args.html.as_deref())?;
@@ -108,6 +119,17 @@ pub fn run(args: &Args) -> Result<ExitCode, Error> {
     } else {
         ExitCode::SUCCESS
     })
+}
+
+/// A zip archive is read from its end, which takes a file.
+fn save_piped_archive() -> io::Result<Option<TempPath>> {
+    let mut input = io::stdin().lock();
+    if !input.fill_buf()?.starts_with(b"PK") {
+        return Ok(None);
+    }
+    let mut file = NamedTempFile::with_prefix("standard-input-")?;
+    io::copy(&mut input, &mut file)?;
+    Ok(Some(file.into_temp_path()))
 }
 
 /// Returns whether the result is partial.

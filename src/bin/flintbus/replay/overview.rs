@@ -33,7 +33,9 @@ pub fn totals(status: &AppStatus) -> [Total; 5] {
         detail,
     };
     let elapsed = status.application().elapsed();
-    let between_jobs = elapsed.map(|elapsed| elapsed.saturating_sub(time_in_jobs(status)));
+    let between_jobs = elapsed
+        .zip(time_in_jobs(status))
+        .map(|(all, busy)| all.saturating_sub(busy));
     let between_jobs =
         between_jobs.map(|millis| format!("{} with no job running", duration(millis)));
     let unsubmitted = status
@@ -92,15 +94,19 @@ pub fn totals(status: &AppStatus) -> [Total; 5] {
     ]
 }
 
-fn time_in_jobs(status: &AppStatus) -> i64 {
-    let mut spans = Vec::from_iter(status.jobs().filter_map(|job| job.span(status)));
+/// The oldest versions of Spark log no times for jobs.
+fn time_in_jobs(status: &AppStatus) -> Option<i64> {
+    let mut spans: Vec<_> = status
+        .jobs()
+        .map(|job| job.span(status))
+        .collect::<Option<_>>()?;
     spans.sort_unstable();
     let (mut covered, mut reached) = (0_i64, i64::MIN);
     for (start, end) in spans {
         covered = covered.saturating_add(end.saturating_sub(start.max(reached)).max(0));
         reached = reached.max(end);
     }
-    covered
+    Some(covered)
 }
 
 /// A job or a stage.
