@@ -33,6 +33,28 @@ pub fn spin() {
     loom::thread::yield_now();
 }
 
+/// Lets a thread go on. loom cannot see it, so it puts things in sequence without ordering their memory.
+pub struct Cue(Arc<AtomicBool>);
+
+impl Cue {
+    /// Starts a thread that waits for the cue.
+    pub fn before<T: 'static>(run: impl FnOnce() -> T + 'static) -> (Self, JoinHandle<T>) {
+        let given = Arc::new(AtomicBool::new(false));
+        let cue = Self(Arc::clone(&given));
+        let wait = move || {
+            while !given.load(Relaxed) {
+                spin();
+            }
+            run()
+        };
+        (cue, loom::thread::spawn(wait))
+    }
+
+    pub fn give(&self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
 /// Ends the race: the tidying up that follows runs in one order only.
 pub fn end_of_race() {
     loom::skip_branch();

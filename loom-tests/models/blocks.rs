@@ -53,24 +53,6 @@ pub fn reuse_by_two_posters() {
     events.assert_all_dropped_once();
 }
 
-/// The first reader through a block vouches for its stamps to the second.
-pub fn two_readers_share_a_block() {
-    let (bus, mut events) = started(TWO_SLOT_BLOCKS);
-    let [mut leader, mut follower] = [(); 2].map(|()| subscribe(&bus, Block));
-    let (handle, batch) = (bus.handle(), [(); 3].map(|()| events.make()));
-    let leader = spawn(move || {
-        handle.post_batch(batch).unwrap();
-        assert_eq!(Seen::receive(&mut leader, 3).ids(), [0, 1, 2]);
-    });
-    // It takes no part in the posts, so the leader's word is all that it has.
-    spin();
-    assert_eq!(Seen::receive(&mut follower, 1).ids(), [0]);
-    leader.join().unwrap();
-    drop(follower);
-    drop(bus);
-    events.assert_all_dropped_once();
-}
-
 /// Whichever reader rests last drops the event, and not while the other reads it.
 pub fn sweep_against_a_reader() {
     let (bus, mut events) = started(TWO_SLOT_BLOCKS);

@@ -3,6 +3,7 @@
 
 mod blocks;
 mod dropping;
+mod handover;
 mod lifecycle;
 mod waking;
 
@@ -20,10 +21,13 @@ macro_rules! models {
 
 // Each with its preemption bound; the quickest come first, so that a fault shows early.
 models! {
+    handover::a_reused_block_to_another_poster: 2,
+    handover::a_checked_block_to_the_next_reader: 2,
+    handover::a_read_block_to_its_last_holder: 2,
+    handover::a_read_event_to_a_sweeper: 2,
+    handover::a_flush_to_a_receiver_with_more_to_read: 2,
     waking::poster: 3,
-    waking::flusher_by_a_receiver_with_more_to_read: 2,
     waking::poster_by_stop: 3,
-    blocks::two_readers_share_a_block: 3,
     blocks::sweep_against_a_reader: 3,
     blocks::flush_against_the_last_holder: 3,
     lifecycle::attach_against_post: 3,

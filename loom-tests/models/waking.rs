@@ -1,9 +1,5 @@
 //! The semaphore: nobody sleeps through what it waits for. No stop comes to the rescue here.
 
-use std::future::poll_fn;
-use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use loom::thread::spawn;
@@ -82,31 +78,6 @@ pub fn flusher_by_receiver() {
     block_on(bus.flush_async()).unwrap();
     events.assert_all_dropped_once();
     reader.join().unwrap();
-}
-
-/// The receiver stops at the flush's target with a later event ready, and so signals only if it has
-/// heard of the flush.
-pub fn flusher_by_a_receiver_with_more_to_read() {
-    let (bus, mut events) = started(2 * TWO_SLOT_BLOCKS);
-    let mut receiver = subscribe(&bus, Block);
-    events.post(&bus, 1);
-    let handle = bus.handle();
-    let has_begun = Arc::new(AtomicBool::new(false));
-    let began = Arc::clone(&has_begun);
-    let flusher = spawn(move || {
-        let mut flush = pin!(handle.flush_async());
-        block_on(poll_fn(|context| {
-            (flush.as_mut().poll(context), began.store(true, Relaxed)).0
-        }))
-        .unwrap();
-    });
-    // loom does not see this flag, so it orders nothing.
-    while !has_begun.load(Relaxed) {
-        spin();
-    }
-    events.post(&bus, 1);
-    Seen::receive(&mut receiver, 1);
-    flusher.join().unwrap();
 }
 
 /// The second signal may find the first still at work, and leave its wake with it.

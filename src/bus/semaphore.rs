@@ -10,7 +10,7 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::Waker;
 
 use super::contain::contain;
@@ -56,8 +56,8 @@ impl Semaphore {
     /// Wakes everyone registered. Enters the kernel only to wake a sleeping thread.
     #[inline]
     pub(crate) fn signal(&self) {
-        // Release: hands the changed condition to the Acquire in `try_hold` or `wake_all`, which is
-        // why even an idle word is written.
+        // Release: hands the changed condition to the Acquire in `try_hold`, which is why
+        // even an idle word is written.
         while self.word.fetch_add(SIGNAL, Release) & (HELD | WAITERS) == WAITERS {
             if self.try_hold().is_some() {
                 return self.wake_all();
@@ -117,9 +117,9 @@ impl Semaphore {
             list.vacant.clear();
             list.round += 1;
         });
-        // Release: hands the list to the Acquire in `try_hold`. Acquire: takes the conditions of signals
-        // left with this thread from the Release in `signal`; the wake passes them on.
-        self.word.swap(0, AcqRel);
+        // Release: hands the list to the Acquire in `try_hold`. Signals left with this thread need no
+        // Acquire here: a woken waiter passes through `try_hold` before it sleeps again.
+        self.word.swap(0, Release);
         // The first poster woken tends to take all the room, and to be the first back in the list.
         let second = wakers.len().min(1);
         wakers.rotate_left(second);

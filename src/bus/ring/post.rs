@@ -163,6 +163,7 @@ impl<E> Ring<E> {
     fn wake_readers(&self) {
         // Acquire: pairs with the Release in `Reader::announce_sleep`, so the signal finds everyone
         // who set the flag. Of several posters that saw it, the one that clears it signals.
+        // loom cannot see this pair, for the reason given there.
         if Tail(self.tail.fetch_and(!SLEEPER, Acquire)).has(SLEEPER) {
             self.data.signal();
         }

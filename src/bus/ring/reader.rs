@@ -350,7 +350,8 @@ impl<E> Reader<E> {
 
     fn announce_sleep(&self) -> Tail {
         // Release: hands the registration to the Acquire in `wake_readers`. Either this finds a post's
-        // increment, or that increment finds the flag.
+        // increment, or that increment finds the flag. loom cannot see this pair: it has every
+        // read-modify-write, such as the signal's, read the latest value whatever its ordering.
         Tail(self.ring.tail.fetch_or(SLEEPER, Release))
     }
 
