@@ -9,14 +9,15 @@ use std::sync::Arc;
 use super::node::Step;
 use super::text_output::UNFINISHED;
 use super::{Dataset, Plan};
-use crate::env::source;
+use crate::env::source::{BATCH_RECORDS, Source};
 use crate::env::task_context::TaskContext;
 use crate::env::{Error, Result};
 
 /// Input is not split more finely than this just to keep cores busy.
 const LEAST_SPLIT: u64 = 1 << 20;
 const MAX_LINE: u64 = 128 << 20;
-const READ_BUFFER: usize = 64 << 10;
+const BLOCK: u64 = 64 << 10;
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
 impl Plan {
     /// The lines of a UTF-8 file, of the files in a directory, or of all that a glob matches.
@@ -34,31 +35,26 @@ impl Plan {
             .max(for_each_core)
             .max(1);
         let splits = split(files, total.div_ceil(partitions));
+        let step = Step::new(&self.services, "text_file", splits.len() as u32);
         Ok(
-            Step::new(&self.services, "text_file", splits.len() as u32).build(
-                move |task, partition| {
-                    let (task, mut slices) = (
-                        Rc::clone(task),
-                        splits[partition as usize].clone().into_iter(),
-                    );
-                    let mut lines: Option<Lines> = None;
-                    Ok(source::from_fn(move || {
-                        loop {
-                            if let Some(line) =
-                                lines.as_mut().map(Lines::next).transpose()?.flatten()
-                            {
-                                return Ok(Some(line));
-                            }
-                            let Some(slice) = slices.next() else {
-                                return Ok(None);
-                            };
-                            lines = Some(Lines::open(&task, slice)?);
-                        }
-                    }))
-                },
-            ),
+            step.build(move |task, index| {
+                Ok(read(Rc::clone(task), splits[index as usize].clone()))
+            }),
         )
     }
+}
+
+fn read(task: Rc<TaskContext>, slices: Vec<Slice>) -> Source<String> {
+    let (mut slices, mut lines) = (slices.into_iter(), None::<Lines>);
+    Box::new(move |out| {
+        if !lines.as_mut().map_or(Ok(false), |lines| lines.fill(out))? {
+            lines = slices
+                .next()
+                .map(|slice| Lines::open(&task, slice))
+                .transpose()?;
+        }
+        Ok(lines.is_some())
+    })
 }
 
 struct InputFile {
@@ -169,15 +165,17 @@ struct Lines {
     task: Rc<TaskContext>,
     slice: Slice,
     reader: BufReader<File>,
-    /// Where the next line starts.
+    /// Where the next block starts, which is at the start of a line.
     offset: u64,
-    line: Vec<u8>,
+    /// Whole lines, and how many of their bytes have been handed on.
+    block: String,
+    taken: usize,
 }
 
 impl Lines {
     fn open(task: &Rc<TaskContext>, slice: Slice) -> Result<Self> {
         let open = || {
-            let mut reader = BufReader::with_capacity(READ_BUFFER, File::open(&slice.file.path)?);
+            let mut reader = BufReader::new(File::open(&slice.file.path)?);
             let Some(before) = slice.start.checked_sub(1) else {
                 return Ok((reader, 0));
             };
@@ -191,60 +189,83 @@ impl Lines {
             slice,
             reader,
             offset,
-            line: Vec::new(),
+            block: String::new(),
+            taken: 0,
         })
     }
 
-    fn next(&mut self) -> Result<Option<String>> {
-        if self.offset >= self.slice.end {
-            return Ok(None);
+    /// Adds a batch of lines to `out`, or returns false at the end of the slice.
+    fn fill(&mut self, out: &mut Vec<String>) -> Result<bool> {
+        if self.taken == self.block.len() {
+            if self.offset >= self.slice.end {
+                return Ok(false);
+            }
+            self.read_block()
+                .map_err(Error::io("read", &self.slice.file.path))?;
         }
-        self.read_line()
-            .map_err(Error::io("read", &self.slice.file.path))
+        while out.len() < BATCH_RECORDS && self.taken < self.block.len() {
+            let rest = &self.block[self.taken..];
+            let (line, length) = match memchr::memchr(b'\n', rest.as_bytes()) {
+                Some(end) => (
+                    rest[..end].strip_suffix('\r').unwrap_or(&rest[..end]),
+                    end + 1,
+                ),
+                None => (rest, rest.len()),
+            };
+            out.push(line.to_owned());
+            self.taken += length;
+        }
+        self.task.metrics().input.records_read += out.len() as i64;
+        Ok(true)
     }
 
-    fn read_line(&mut self) -> io::Result<Option<String>> {
+    fn read_block(&mut self) -> io::Result<()> {
         let start = self.offset;
-        let bad_line = |what| {
-            io::Error::new(
-                io::ErrorKind::InvalidData,
-                format!("the line at byte {start} {what}"),
-            )
-        };
-        self.line.clear();
-        // What was appended since the file was listed is left out, so that a retry reads the same.
-        let most = (self.slice.file.length - start).min(MAX_LINE + 1);
-        let length = self
-            .reader
-            .by_ref()
-            .take(most)
-            .read_until(b'\n', &mut self.line)? as u64;
-        if length > MAX_LINE {
-            return Err(bad_line("is longer than 128 MiB"));
-        }
-        let line = match self.line.strip_suffix(b"\n") {
-            Some(line) => line.strip_suffix(b"\r").unwrap_or(line),
-            None if length == most => &self.line,
-            None => {
-                return Err(bad_line(
-                    "is cut short: the file has shrunk since it was listed",
-                ));
+        let bad = |what: String| io::Error::new(io::ErrorKind::InvalidData, what);
+        let shrunk = || bad("the file has shrunk since it was listed".into());
+        let mut bytes = std::mem::take(&mut self.block).into_bytes();
+        bytes.resize((self.slice.end - start).min(BLOCK) as usize, 0);
+        self.reader.read_exact(&mut bytes).map_err(|error| {
+            if error.kind() == io::ErrorKind::UnexpectedEof {
+                shrunk()
+            } else {
+                error
             }
-        };
-        let line = str::from_utf8(line).map_err(|_| bad_line("is not UTF-8 text"))?;
-        self.offset += length;
-        let line = if start == 0 {
-            line.trim_start_matches('\u{feff}')
-        } else {
-            line
-        };
-        if line.is_empty() && !self.line.ends_with(b"\n") {
-            // The file has a byte order mark and nothing else.
-            return Ok(None);
+        })?;
+
+        let last_line = memchr::memrchr(b'\n', &bytes).map_or(0, |end| end + 1);
+        // What was appended since the file was listed is left out, so that a retry reads the same.
+        let to_file_end = self.slice.file.length - start;
+        if last_line < bytes.len() {
+            let most = to_file_end.min(last_line as u64 + MAX_LINE) - bytes.len() as u64;
+            let read = self
+                .reader
+                .by_ref()
+                .take(most)
+                .read_until(b'\n', &mut bytes)? as u64;
+            if !bytes.ends_with(b"\n") && (bytes.len() as u64) < to_file_end {
+                let too_long = || {
+                    bad(format!(
+                        "the line at byte {} is longer than 128 MiB",
+                        start + last_line as u64
+                    ))
+                };
+                return Err(if read < most { shrunk() } else { too_long() });
+            }
         }
-        let input = &mut self.task.metrics().input;
-        input.bytes_read += length as i64;
-        input.records_read += 1;
-        Ok(Some(line.to_owned()))
+        self.block = String::from_utf8(bytes).map_err(|error| {
+            bad(format!(
+                "it is not UTF-8 text at byte {}",
+                start + error.utf8_error().valid_up_to() as u64
+            ))
+        })?;
+        self.taken = if start == 0 && self.block.starts_with(BYTE_ORDER_MARK) {
+            BYTE_ORDER_MARK.len_utf8()
+        } else {
+            0
+        };
+        self.offset += self.block.len() as u64;
+        self.task.metrics().input.bytes_read += self.block.len() as i64;
+        Ok(())
     }
 }

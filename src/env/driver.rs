@@ -16,6 +16,7 @@ use super::rpc::RpcEnv;
 use super::security_manager::SecurityManager;
 use super::serializer::Format;
 use super::serializer_manager::SerializerManager;
+use super::shuffle::HashSeed;
 use super::{Env, Result, ShuffleManager, SortShuffleManager};
 use crate::BusHandle;
 use crate::events::SparkEvent;
@@ -119,6 +120,7 @@ impl DriverEnv {
         )?);
         let piece_size = conf.value(&keys::BROADCAST_BLOCK_SIZE) as usize;
         let env = Env {
+            hash_seed: HashSeed::random(),
             application: events.start.as_micros() as u64,
             executor,
             serializers,

@@ -43,6 +43,7 @@ pub(crate) const HOST: &str = "localhost";
 pub(crate) struct Env {
     /// Tells this application from others, also in one process: its start, in microseconds.
     pub(crate) application: u64,
+    pub(crate) hash_seed: shuffle::HashSeed,
     pub(crate) executor: ids::ExecutorId,
     pub(crate) serializers: Arc<serializer_manager::SerializerManager>,
     pub(crate) memory: Arc<memory_manager::MemoryManager>,

@@ -83,7 +83,7 @@ fn input_that_is_not_text_or_has_shrunk_is_an_error_with_its_place() {
     let dataset = context.share(listed, path.clone()).unwrap();
     assert_fails(
         context.run(count, dataset.clone()),
-        &["menu", "the line at byte 4 is not UTF-8"],
+        &["menu", "not UTF-8 text at byte 7"],
     );
     fs::write(&path, "tea\n").unwrap();
     assert_fails(context.run(count, dataset), &["menu", "shrunk"]);
@@ -104,5 +104,21 @@ fn output_is_whole_or_absent_and_never_overwritten() {
     assert_eq!(
         context.run(lines, output).unwrap(),
         ["0", "1", "2", "3", "4", "5"]
+    );
+}
+
+#[test]
+fn a_long_line_is_read_whole_up_to_the_limit() {
+    let (file, context) = (
+        tempfile::NamedTempFile::new().unwrap(),
+        start(&["spark.files.maxPartitionBytes=200k"]),
+    );
+    let long = "é".repeat(300_000);
+    fs::write(&file, format!("a\n{long}\nb\n")).unwrap();
+    assert!(context.run(lines, file.path().into()).unwrap() == ["a", &long, "b"]);
+    file.as_file().set_len(130 << 20).unwrap();
+    assert_fails(
+        context.run(lines, file.path().into()),
+        &["the line at byte 600005 is longer than 128 MiB"],
     );
 }

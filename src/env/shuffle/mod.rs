@@ -13,6 +13,7 @@ use std::io::{self, Read};
 use super::ids::{ShuffleId, TaskId};
 use super::serializer_manager::Position;
 pub use sort_manager::SortShuffleManager;
+pub(crate) use table::HashSeed;
 
 /// Names the output of one attempt at a map task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,11 +1,12 @@
 //! The hash table in which the values of equal keys are combined.
 
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::hint::black_box;
 
-use foldhash::fast::RandomState;
+use foldhash::SharedSeed;
+use foldhash::quality::FoldHasher;
 use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
+use hashbrown::hash_table::{Entry, IntoIter};
 
 use crate::env::Data;
 use crate::env::heap_size::heap_size;
@@ -14,32 +15,54 @@ use crate::env::source::BATCH_RECORDS;
 /// A table with fewer keys stays in the processor's cache by itself.
 const KEYS_IN_CACHE: usize = 4096;
 
-pub(super) struct Table<K, V> {
+/// Seeds the tables' hashes. It is random, so that no input can be made to collide, and one for the
+/// whole application, so that any two attempts at a task hash alike.
+pub(crate) struct HashSeed(SharedSeed);
+
+impl HashSeed {
+    pub(crate) fn random() -> Self {
+        Self(SharedSeed::from_u64(RandomState::new().hash_one(())))
+    }
+}
+
+/// The two sides hash differently: keys that came in a table's own order would crowd together in it.
+#[derive(Clone, Copy)]
+pub(super) enum Side {
+    Map = 0x243f_6a88,
+    Reduce = 0x1319_8a2e,
+}
+
+pub(super) struct Table<'a, K, V> {
     pairs: HashTable<(K, V)>,
-    hasher: RandomState,
+    hasher: FoldHasher<'a>,
     /// Those of the batch being added.
     hashes: Vec<u64>,
     /// What keys and values own. Combining is taken to keep all of both values.
     heap: usize,
 }
 
-impl<K, V> Default for Table<K, V> {
-    fn default() -> Self {
+#[inline]
+fn hash_key<K: Hash>(hasher: &FoldHasher<'_>, key: &K) -> u64 {
+    let mut hasher = hasher.clone();
+    key.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl<'a, K: Data + Hash + Eq, V: Data> Table<'a, K, V> {
+    pub(super) fn new(seed: &'a HashSeed, side: Side) -> Self {
         Self {
             pairs: HashTable::new(),
-            hasher: RandomState::default(),
+            hasher: FoldHasher::with_seed(side as u64, &seed.0),
             hashes: Vec::new(),
             heap: 0,
         }
     }
-}
 
-impl<K: Data + Hash + Eq, V: Data> Table<K, V> {
-    /// Empties `batch` into the table.
-    pub(super) fn add(&mut self, batch: &mut Vec<(K, V)>, combine: &impl Fn(V, V) -> V) {
+    /// Empties `batch` into the table, and returns the sum of its keys' hashes.
+    pub(super) fn add(&mut self, batch: &mut Vec<(K, V)>, combine: &impl Fn(V, V) -> V) -> u64 {
         self.hashes.clear();
         self.hashes
-            .extend(batch.iter().map(|pair| self.hasher.hash_one(&pair.0)));
+            .extend(batch.iter().map(|pair| hash_key(&self.hasher, &pair.0)));
         if self.pairs.len() > KEYS_IN_CACHE {
             self.prefetch();
         }
@@ -48,7 +71,7 @@ impl<K: Data + Hash + Eq, V: Data> Table<K, V> {
             match self.pairs.entry(
                 hash,
                 |pair| pair.0 == key,
-                |pair| self.hasher.hash_one(&pair.0),
+                |pair| hash_key(&self.hasher, &pair.0),
             ) {
                 Entry::Vacant(slot) => {
                     self.heap += heap_size(&key);
@@ -65,6 +88,9 @@ impl<K: Data + Hash + Eq, V: Data> Table<K, V> {
                 }
             }
         }
+        self.hashes
+            .iter()
+            .fold(0, |sum, hash| sum.wrapping_add(*hash))
     }
 
     /// Reads the keys that the batch is likely to meet. In a loop this tight the cache misses overlap;
@@ -93,8 +119,10 @@ impl<K: Data + Hash + Eq, V: Data> Table<K, V> {
             }
     }
 
-    pub(super) fn into_pairs(self) -> impl ExactSizeIterator<Item = (K, V)> {
-        self.pairs.into_iter()
+    /// Leaves the table empty, without memory.
+    pub(super) fn take_pairs(&mut self) -> IntoIter<(K, V)> {
+        self.heap = 0;
+        std::mem::take(&mut self.pairs).into_iter()
     }
 }
 
