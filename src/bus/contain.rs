@@ -20,8 +20,9 @@ fn into_message(panic: Box<dyn Any + Send>) -> String {
     let text = panic.downcast_ref::<&str>().copied();
     let text = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
     let message = text.unwrap_or("a value that is not text").to_owned();
-    // The panic's own value may panic when dropped, and so may that one's: leak the second.
-    std::mem::forget(catch_unwind(AssertUnwindSafe(move || drop(panic))));
+    // The panic's own value may panic when dropped, and so may that one's. An endless chain is leaked.
+    let discard = |panic, _| catch_unwind(AssertUnwindSafe(move || drop(panic))).err();
+    std::mem::forget((0..8).try_fold(panic, discard));
     message
 }
 

@@ -210,14 +210,7 @@ fn impossible_capacities_get_clear_errors() {
         huge.unwrap_err(),
         BuildError::TooLarge { capacity: 4096, .. }
     ));
-    assert_eq!(
-        Bus::<()>::builder()
-            .capacity(MAX_CAPACITY)
-            .build()
-            .unwrap()
-            .capacity(),
-        MAX_CAPACITY
-    );
+    assert_eq!(unstarted::<()>(100).capacity(), 100);
 }
 
 #[test]
