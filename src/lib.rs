@@ -1,4 +1,16 @@
 //! An in-process event bus that accounts for every event.
+//!
+//! Many threads post, and every listener sees every event, in one order. A listener is lossless unless
+//! it chooses an [`Overflow`] policy; then it holds nobody up, and is told exactly what it missed.
+//! Start at [`Bus`], then see [`BusHandle`], [`Listener`] and [`Receiver`].
+//!
+//! | feature | adds |
+//! |---|---|
+//! | none | the bus |
+//! | `eventlog` | `events` and `eventlog`: Spark's events, the status listener, and log files |
+//! | `runtime` | `context`, `dataset`, `env` and `scheduler`: parallel jobs that report on a bus |
+//! | `nats` | `nats`: a bus's events on other machines, through NATS JetStream |
+//! | `cli` | the `flintbus` command |
 
 mod bus;
 pub use bus::*;
@@ -17,3 +29,7 @@ pub mod events;
 pub mod nats;
 #[cfg(feature = "runtime")]
 pub mod scheduler;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct ReadmeExamples;
