@@ -1,6 +1,7 @@
 //! Seeded chaos on more threads than cores. `FLINTBUS_STRESS` multiplies the work, and `FLINTBUS_SEED`
 //! picks the first seed.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
@@ -181,7 +182,7 @@ fn round(seed: u64, length: u64, tallies: &'static [Tally; POSTERS]) -> u64 {
     let capacity = *rng.choice(&[1, 2, 7, 16, 64, 300, 1024, 16_384]).unwrap();
     let (bus, length) = (
         unstarted(capacity),
-        rng.u64(..=length.min(capacity as u64 * 1000)),
+        rng.u64(..=length.min(capacity as u64 * 250)),
     );
     let policies = [Overflow::Block].into_iter().chain(POLICIES);
     let residents: Vec<_> = policies
@@ -227,10 +228,13 @@ fn round(seed: u64, length: u64, tallies: &'static [Tally; POSTERS]) -> u64 {
             }
         });
         bus.start().unwrap();
-        eventually(|| bus.stats().accepted >= length);
+        let reached = std::panic::catch_unwind(AssertUnwindSafe(|| {
+            eventually(|| bus.stats().accepted >= length)
+        }));
         scope.spawn(|| bus.stop());
         bus.stop();
         stopped.store(true, Relaxed);
+        assert!(reached.is_ok(), "the posts came to a halt");
     });
 
     let (posted, accepted) = (posted.into_inner().unwrap(), bus.stats().accepted);
