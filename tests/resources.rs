@@ -109,16 +109,16 @@ fn promise_4_memory_stays_flat_while_a_listener_is_stuck() {
     let live_bytes =
         || ALLOCATOR.stats().bytes_allocated as i64 - ALLOCATOR.stats().bytes_deallocated as i64;
     for overflow in [Overflow::DropNewest, Overflow::DropOldest] {
-        let (_alone, bus) = alone::<Box<u64>>(1024);
+        let (_alone, bus) = alone::<Arc<u64>>(1024);
         let (_release, latch) = mpsc::channel::<()>();
         bus.listener("stuck")
             .overflow(overflow)
-            .spawn(move |_: &Box<u64>| _ = latch.recv())
+            .spawn(move |_: &Arc<u64>| _ = latch.recv())
             .unwrap();
-        let healthy = bus.listener("healthy").spawn(|_: &Box<u64>| ()).unwrap();
+        let healthy = bus.listener("healthy").spawn(|_: &Arc<u64>| ()).unwrap();
         let (before, mut peak) = (live_bytes(), 0);
         for _ in 0..100 {
-            (0..posts / 100).for_each(|event| bus.post(Box::new(event)).unwrap());
+            (0..posts / 100).for_each(|event| bus.post(Arc::new(event)).unwrap());
             healthy.flush(WATCHDOG).unwrap();
             peak = peak.max(live_bytes() - before);
         }

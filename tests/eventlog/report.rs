@@ -120,6 +120,13 @@ fn a_log_s_text_stays_text_and_its_secrets_stay_hidden() {
 }
 
 #[test]
+fn json_answers_escape_every_control_character() {
+    let log = text(&SAMPLE).replace(r#""App Name":""#, "\"App Name\":\"\u{9b}2J\u{7f}");
+    let answer = crate::command::replay_text(&log, &["--json", "application"]).out;
+    assert!(answer.contains(r#""name": "\u009b2J\u007f"#), "{answer}");
+}
+
+#[test]
 fn the_page_never_replaces_the_log() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(file.path(), text(&SAMPLE)).unwrap();

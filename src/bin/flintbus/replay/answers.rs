@@ -83,6 +83,18 @@ pub fn write(answer: Answer, replay: &Replay, out: &mut impl Write) -> io::Resul
 }
 
 pub fn write_json(value: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
-    serde_json::to_writer_pretty(&mut *out, value)?;
-    writeln!(out)
+    // JSON allows these control characters as they are, but a terminal would obey them.
+    let is_unescaped_control = |c: char| matches!(c, '\u{7f}'..='\u{9f}');
+    let json = serde_json::to_string_pretty(value)?;
+    let mut written = 0;
+    for (at, control) in json.match_indices(is_unescaped_control) {
+        write!(
+            out,
+            "{}\\u{:04x}",
+            &json[written..at],
+            control.chars().next().map_or(0, u32::from)
+        )?;
+        written = at + control.len();
+    }
+    writeln!(out, "{}", &json[written..])
 }
