@@ -302,7 +302,7 @@ pub struct EventsGuard<'a, E> {
     count: usize,
 }
 
-#[expect(clippy::len_without_is_empty, reason = "it is never empty")]
+#[allow(clippy::len_without_is_empty, reason = "it is never empty")]
 impl<E> EventsGuard<'_, E> {
     /// How many events there are: at least one.
     #[inline]
