@@ -320,7 +320,34 @@ fn a_listeners_thread_local_may_own_the_bus() {
     bus.post(0).unwrap();
     let arrival = dropped.clone();
     dropped.open();
-    give.send((bus, OnDrop::new(move || arrival.pass())))
-        .unwrap();
+    give.send((
+        bus,
+        OnDrop::new(move || {
+            if !thread::panicking() {
+                arrival.pass()
+            }
+        }),
+    ))
+    .unwrap();
     dropped.await_arrivals(1);
+}
+
+#[test]
+fn a_stop_returns_only_when_the_listeners_threads_have_exited() {
+    thread_local!(static LAST: std::cell::Cell<Option<OnDrop>> = const { std::cell::Cell::new(None) });
+    let (bus, latch, drops) = (started(8), Latch::default(), Drops::default());
+    let (gate, payload) = (latch.clone(), drops.payload());
+    let mut at_exit = Some(OnDrop::new(move || (gate.pass(), drop(payload)).1));
+    bus.listener("slow to exit")
+        .spawn(move |_: &u64| LAST.set(at_exit.take()))
+        .unwrap();
+    bus.post(0).unwrap();
+    let (stopped, has_stopped) = std::sync::mpsc::channel();
+    thread::scope(|scope| {
+        scope.spawn(|| stopped.send((bus.stop(), drops.count()).1));
+        latch.await_arrivals(1);
+        assert!(has_stopped.recv_timeout(BRIEFLY).is_err());
+        latch.open();
+        assert_eq!(has_stopped.recv(), Ok(1));
+    });
 }

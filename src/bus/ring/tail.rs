@@ -80,3 +80,30 @@ impl Tail {
         self.0 & flag != 0
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_expected_shelf_without_a_flag_gives_a_plain_offset() {
+        for shelf in 0..SHELVES {
+            let block = BlockId::new(shelf, MAX_SHELF_SLOTS - 1);
+            let tail = Tail::at_start_of(block, 1).with_offset(5);
+            assert!(
+                tail.block() == block
+                    && (tail.lap(), tail.offset(), tail.plain_offset(shelf)) == (1, 5, 5)
+            );
+            let on_other_shelves = (0..SHELVES)
+                .filter(|&other| other != shelf)
+                .map(|other| tail.plain_offset(other));
+            let with_flags = [SLEEPER, UNHEARD, CLOSED]
+                .map(|flag| tail.with_flags_of(Tail(flag)).plain_offset(shelf));
+            assert!(
+                on_other_shelves
+                    .chain(with_flags)
+                    .all(|offset| offset > OFFSET as usize)
+            );
+        }
+    }
+}

@@ -107,3 +107,21 @@ fn refused_posts_never_carry_the_offset_into_the_flags() {
         assert_eq!(bus.stop().accepted, 2);
     }
 }
+
+#[test]
+fn a_flush_waits_for_a_suspended_poster_whose_event_no_listener_is_owed() {
+    let (bus, payload) = (started::<Arc<()>>(64), Arc::new(()));
+    let earlier = bus.listener("earlier").subscribe().unwrap();
+    let Ok(suspended) = bus.ring.claim(1) else {
+        panic!("the ring is empty")
+    };
+    let mut later = bus.listener("later").subscribe().unwrap();
+    drop(earlier);
+    bus.post(payload.clone()).unwrap();
+    drop(later.recv());
+    assert!(bus.flush(Duration::from_millis(5)).is_err());
+
+    suspended.publish(payload.clone());
+    bus.flush(WATCHDOG).unwrap();
+    assert_eq!(Arc::strong_count(&payload), 1);
+}
