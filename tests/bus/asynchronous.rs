@@ -188,3 +188,16 @@ async fn many_tasks_post_receive_flush_and_stop_on_tokio() {
         assert_eq!(receiver.await.unwrap(), 4 * 499 * 500 / 2);
     }
 }
+
+#[test]
+fn a_flush_is_woken_by_a_receiver_that_stops_at_its_target() {
+    let (bus, wakes) = (started(16), Arc::<Wakes>::default());
+    let mut receiver = bus.listener("unhurried").subscribe().unwrap();
+    bus.post(0u64).unwrap();
+    let mut flush = pin!(bus.flush_async());
+    assert!(poll_once(flush.as_mut(), &wakes).is_pending());
+    bus.post(1).unwrap();
+    drop(receiver.recv());
+    assert_eq!(wakes.0.load(SeqCst), 1);
+    assert!(matches!(poll_once(flush, &wakes), Poll::Ready(Ok(()))));
+}

@@ -198,3 +198,13 @@ fn a_flush_of_early_posts_also_waits_for_listeners_that_attach_after_it_began() 
     drop(receiver.recv());
     flush.now_or_never().unwrap().unwrap();
 }
+
+#[test]
+fn a_flush_before_the_start_does_not_begin_delivery() {
+    let (bus, recorder) = (unstarted(8), Recorder::default());
+    recorder.attach(&bus, "early", Overflow::Block);
+    bus.flush(WATCHDOG).unwrap();
+    bus.post(0).unwrap();
+    assert!(bus.flush(BRIEFLY).is_err());
+    assert_eq!(recorder.calls(), [Call::Flush]);
+}

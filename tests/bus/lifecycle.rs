@@ -351,3 +351,31 @@ fn a_stop_returns_only_when_the_listeners_threads_have_exited() {
         assert_eq!(has_stopped.recv(), Ok(1));
     });
 }
+
+#[test]
+fn a_listener_given_up_on_outside_an_event_has_been_delivered_none() {
+    struct SlowDisk(Latch);
+    impl flintbus::Listener<u64> for SlowDisk {
+        fn on_event(&mut self, _: &u64) {}
+        fn on_flush(&mut self) -> std::io::Result<()> {
+            self.0.pass();
+            Ok(())
+        }
+    }
+
+    let (bus, latch) = (started(8), Latch::default());
+    let handle = bus.listener("disk").spawn(SlowDisk(latch.clone())).unwrap();
+    assert!(handle.flush(Duration::ZERO).is_err());
+    latch.await_arrivals(1);
+    bus.post_batch(0..3).unwrap();
+    let report = handle.detach_timeout(BRIEFLY).unwrap_err().report;
+    assert_eq!(
+        (
+            report.accepted,
+            report.listeners[0].delivered,
+            report.listeners[0].abandoned
+        ),
+        (3, 0, 3)
+    );
+    latch.open();
+}

@@ -136,3 +136,18 @@ fn a_receivers_filter_that_panics_skips_that_event() {
         (3, 1)
     );
 }
+
+#[test]
+fn promise_6_what_a_panicking_iterator_gave_to_a_stopped_bus_is_dropped() {
+    let (bus, drops) = (started(16), Drops::default());
+    bus.stop();
+    let events = (0..10).map(|n| {
+        if n < 3 {
+            drops.payload()
+        } else {
+            quiet_panic("iterator")
+        }
+    });
+    assert!(catch_unwind(AssertUnwindSafe(|| bus.post_batch(events))).is_err());
+    assert_eq!(drops.count(), 3);
+}

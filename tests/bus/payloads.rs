@@ -101,3 +101,19 @@ fn a_listener_that_was_given_up_on_pins_only_its_own_backlog() {
     latch.open();
     eventually(|| drops.count() == 105);
 }
+
+#[test]
+fn promise_8_a_flush_waits_for_the_last_holder_of_a_block_to_empty_it() {
+    let (bus, latch) = (started(1), Latch::default());
+    let receiver = bus.listener("last holder").subscribe().unwrap();
+    let gate = latch.clone();
+    bus.post_batch([OnDrop::new(move || gate.pass()), OnDrop(None)])
+        .unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| drop(receiver));
+        latch.await_arrivals(1);
+        assert!(bus.flush(BRIEFLY).is_err());
+        latch.open();
+        bus.flush(WATCHDOG).unwrap();
+    });
+}

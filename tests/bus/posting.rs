@@ -90,7 +90,8 @@ fn promise_3_a_full_lossless_listener_makes_posts_wait_and_is_named() {
                 .iter()
                 .any(|line| line.contains("waiting for a full listener"))
         });
-        assert_eq!(bus.stats().accepted, accepted);
+        assert!(bus.post_timeout(97, Duration::from_millis(1100)).is_err());
+        assert_eq!((bus.stats().accepted, log().len()), (accepted, 1));
         latch.open();
     });
     bus.stop();

@@ -109,3 +109,13 @@ fn a_receivers_filter_sees_each_event_once() {
         (1000, 1000)
     );
 }
+
+#[test]
+fn a_receiver_has_not_ended_until_it_has_seen_the_end() {
+    let bus = started::<u64>(8);
+    let mut receiver = bus.listener("idle").subscribe().unwrap();
+    assert_eq!(receiver.stats().state, ListenerState::Attached);
+    assert_eq!(bus.stop().listeners[0].state, ListenerState::Draining);
+    assert!(receiver.recv().is_err());
+    assert_eq!(receiver.stats().state, ListenerState::Ended);
+}

@@ -161,3 +161,27 @@ fn promise_9_a_post_to_another_bus_waits_as_usual() {
     second.stop();
     assert_eq!(recorder.accounted(), 1000);
 }
+
+#[test]
+fn a_callback_waits_for_a_listener_that_has_finished_its_own_detach() {
+    let (bus, latch, (done, outcome)) = (Arc::new(started(8)), Latch::default(), mpsc::channel());
+    let other = Recorder::default().attach(&bus, "other", Overflow::Block);
+    let (own, gate, arrivals) = (bus.clone(), latch.clone(), latch.clone());
+    bus.listener("detacher")
+        .spawn(move |_: &u64| (other.detach(), gate.pass()).1)
+        .unwrap();
+    let stop = move |_: &u64| {
+        arrivals.await_arrivals(1);
+        done.send(own.stop_timeout(BRIEFLY)).unwrap();
+    };
+    bus.listener("stopper").spawn(stop).unwrap();
+    bus.post(0).unwrap();
+    let timeout = outcome.recv_timeout(WATCHDOG).unwrap().unwrap_err();
+    assert!(
+        timeout
+            .given_up()
+            .map(|listener| &listener.name)
+            .eq(["detacher"])
+    );
+    latch.open();
+}

@@ -5,6 +5,8 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use super::OVERSHOOT_LIMIT;
+use crate::bus::ring::{Next, SeatPlan};
+use crate::bus::wait::Step;
 use crate::bus::{Bus, FlushError, Overflow, PostErrorKind, RecvTimeoutError, TryRecvError};
 
 const WATCHDOG: Duration = Duration::from_secs(60);
@@ -124,4 +126,79 @@ fn a_flush_waits_for_a_suspended_poster_whose_event_no_listener_is_owed() {
     suspended.publish(payload.clone());
     bus.flush(WATCHDOG).unwrap();
     assert_eq!(Arc::strong_count(&payload), 1);
+}
+
+#[test]
+fn a_reader_that_joined_behind_a_suspended_poster_does_not_vouch_for_its_slot() {
+    let (bus, payload) = (started::<Arc<()>>(4), Arc::new(()));
+    let mut receiver = bus
+        .listener("lossy")
+        .overflow(Overflow::DropNewest)
+        .subscribe()
+        .unwrap();
+    let mut drain = || while receiver.try_recv().err() != Some(TryRecvError::Empty) {};
+    bus.post_batch(vec![payload.clone(); 6]).unwrap();
+    let Ok(suspended) = bus.ring.claim(1) else {
+        panic!("nothing holds up a post")
+    };
+    drain();
+    bus.post_batch(vec![payload.clone(); 2]).unwrap();
+    drain();
+    // The event that shares the suspended poster's block has to wait for it.
+    assert_eq!(Arc::strong_count(&payload), 2);
+
+    suspended.publish(payload.clone());
+    drain();
+    assert_eq!(Arc::strong_count(&payload), 1);
+}
+
+#[test]
+fn in_a_stream_each_opener_drops_one_block_that_a_reader_has_left() {
+    let (bus, payload) = (started::<Arc<()>>(2), Arc::new(()));
+    let plan = SeatPlan {
+        name: "fast".into(),
+        overflow: Overflow::Block,
+        has_thread: false,
+    };
+    let mut reader = bus.ring.attach(plan).unwrap();
+    reader.streaming = true;
+    bus.post_batch(vec![payload.clone(); 3]).unwrap();
+    while let Next::Events(ready) = reader.next() {
+        reader.advance(ready);
+    }
+    assert_eq!(Arc::strong_count(&payload), 1 + 3);
+    bus.post(Arc::new(())).unwrap();
+    assert_eq!(Arc::strong_count(&payload), 1 + 2);
+    reader.sweep();
+    assert!(Arc::strong_count(&payload) <= 2);
+}
+
+#[test]
+fn refused_batches_are_pulled_back_too() {
+    let bus = started::<u8>(128);
+    bus.stop();
+    for _ in 0..OVERSHOOT_LIMIT / 50 {
+        assert!(bus.post_batch([0; 63]).is_err());
+    }
+    assert!(bus.ring.peek().offset() < OVERSHOOT_LIMIT);
+}
+
+#[test]
+fn a_reader_does_not_sleep_behind_a_poster_that_will_not_wake_it() {
+    let bus = started::<u32>(8);
+    let plan = SeatPlan {
+        name: "reader".into(),
+        overflow: Overflow::Block,
+        has_thread: false,
+    };
+    let mut reader = bus.ring.attach(plan).unwrap();
+    let Ok(suspended) = bus.ring.claim(1) else {
+        panic!("the ring is empty")
+    };
+    assert!(matches!(reader.poll_news(Some(Waker::noop())), Step::Nap));
+    suspended.publish(0);
+    assert!(matches!(
+        reader.poll_news(Some(Waker::noop())),
+        Step::Done(())
+    ));
 }
