@@ -48,11 +48,12 @@ fn promise_11_cancelled_receives_lose_neither_an_event_nor_a_wake_up() {
 #[test]
 fn promise_11_a_cancelled_post_publishes_nothing_and_leaves_no_hole_and_no_waker() {
     let (bus, wakes) = (started(4), Arc::default());
-    let (latch, recorder, _) = held(&bus, "held", Overflow::Block);
+    let (latch, recorder, handle) = held(&bus, "held", Overflow::Block);
     let accepted = 1 + fill(&bus, 1);
     for _ in 0..100 {
         assert!(poll_once(bus.post_async(999), &wakes).is_pending());
         assert!(poll_once(bus.flush_async(), &wakes).is_pending());
+        assert!(poll_once(handle.flush_async(), &wakes).is_pending());
     }
     assert_eq!((Arc::strong_count(&wakes), wakes.0.load(SeqCst)), (1, 0));
     latch.open();

@@ -379,3 +379,15 @@ fn a_listener_given_up_on_outside_an_event_has_been_delivered_none() {
     );
     latch.open();
 }
+
+#[test]
+fn a_detached_listener_stops_at_its_end_in_the_middle_of_a_later_block() {
+    let bus = started(8);
+    let (latch, recorder, handle) = held(&bus, "leaving", Overflow::Block);
+    bus.post_batch(1..6).unwrap();
+    assert!(futures::FutureExt::now_or_never(handle.detach_async()).is_none());
+    bus.post_batch(6..8).unwrap();
+    latch.open();
+    assert_accounted(&handle.detach(), 6);
+    assert_eq!(recorder.accounted(), 6);
+}

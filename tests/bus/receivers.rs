@@ -47,7 +47,9 @@ fn blocked_receivers_get_every_event_in_runs_and_are_woken_by_the_stop() {
             scope.spawn(move || {
                 let mut seen = Vec::<u64>::new();
                 while let Ok(events) = receiver.recv_many(5) {
-                    assert!((1..=5).contains(&events.len()));
+                    assert!(
+                        (1..=5).contains(&events.len()) && events.len() == events.iter().count()
+                    );
                     seen.extend(events.iter());
                 }
                 assert!(seen.into_iter().eq(0..2000));
@@ -118,4 +120,16 @@ fn a_receiver_has_not_ended_until_it_has_seen_the_end() {
     assert_eq!(bus.stop().listeners[0].state, ListenerState::Draining);
     assert!(receiver.recv().is_err());
     assert_eq!(receiver.stats().state, ListenerState::Ended);
+}
+
+#[test]
+fn a_timed_receive_looks_past_many_blocks_of_unwanted_events() {
+    let bus = started(4096);
+    let mut receiver = bus
+        .listener("picky")
+        .filter(|event| *event == 4000)
+        .subscribe()
+        .unwrap();
+    bus.post_batch(0..4001u64).unwrap();
+    assert_eq!(*receiver.recv_timeout(WATCHDOG).unwrap(), 4000);
 }

@@ -202,3 +202,16 @@ fn a_reader_does_not_sleep_behind_a_poster_that_will_not_wake_it() {
         Step::Done(())
     ));
 }
+
+#[test]
+fn an_event_stamped_after_the_bus_is_gone_is_dropped_with_the_last_handle() {
+    let (bus, payload) = (started::<Arc<()>>(8), Arc::new(()));
+    let (handle, receiver) = (bus.handle(), bus.listener("brief").subscribe().unwrap());
+    let Ok(suspended) = handle.ring.claim(1) else {
+        panic!("the ring is empty")
+    };
+    drop((receiver, bus));
+    suspended.publish(payload.clone());
+    drop(handle);
+    assert_eq!(Arc::strong_count(&payload), 1);
+}
