@@ -3,6 +3,7 @@
 //! See [`dataset`](crate::dataset) for a first job.
 
 mod builder;
+mod executor;
 mod lifecycle;
 mod metric_sources;
 mod plans;
@@ -17,6 +18,7 @@ pub use crate::env::conf::Conf;
 pub use crate::env::error::{Error, Result};
 pub use crate::scheduler::Cancel;
 pub use builder::ContextBuilder;
+pub use executor::is_executor;
 pub use plans::PlanFn;
 
 use crate::dataset::{
@@ -103,7 +105,7 @@ impl Context {
         &self.app_id
     }
 
-    /// The configuration that it was started with.
+    /// The configuration that it was started with, and the host and port that the driver has bound.
     pub fn conf(&self) -> &Conf {
         &self.conf
     }
@@ -212,7 +214,7 @@ impl JobBuilder<'_> {
         self.context
             .plans
             .call(plan, services, &arguments)?
-            .run(&self.properties)
+            .run(services, &self.properties)
     }
 
     fn with(mut self, key: &str, value: &str) -> Self {

@@ -12,7 +12,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Where to run: local, local[N], local[*] or local[N,F] [default: local[*]]
+    /// Where to run: local[N], local[N,F], local-cluster[N,CORES,MB], slurm or command [default: local[*]]
     #[arg(long, value_name = "URL")]
     master: Option<String>,
     /// A setting, such as spark.executor.memory=200m

@@ -1,12 +1,13 @@
 //! What can be added to a context before it starts.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::plans::{PlanFn, Plans};
-use super::{Conf, Context, Result, lifecycle};
-use crate::dataset::Data;
+use super::{Conf, Context, Result, executor, lifecycle};
+use crate::dataset::{Data, PlanOutput};
 use crate::env::commit_coordinator::CommitCoordinator;
 use crate::env::serializer::Format;
 use crate::env::{Parts, Serializer, ShuffleManager};
@@ -22,6 +23,7 @@ pub struct ContextBuilder {
     pub(super) plans: Plans,
     pub(super) listeners: Vec<Attach>,
     pub(super) parts: Parts,
+    pub(super) executor_arguments: Vec<OsString>,
 }
 
 impl ContextBuilder {
@@ -31,6 +33,7 @@ impl ContextBuilder {
             plans: Plans::default(),
             listeners: Vec::new(),
             parts: Parts::default(),
+            executor_arguments: std::env::args_os().skip(1).collect(),
         }
     }
 
@@ -44,7 +47,7 @@ impl ContextBuilder {
     /// let end = 10u32;
     /// let _ = Context::builder(Conf::default()).plan(move |plan: &Plan, (): ()| Ok(plan.parallelize(0..end, 1)));
     /// ```
-    pub fn plan<A: Data, Output: 'static>(mut self, function: impl PlanFn<A, Output>) -> Self {
+    pub fn plan<A: Data, Output: PlanOutput>(mut self, function: impl PlanFn<A, Output>) -> Self {
         self.plans.register(function);
         self
     }
@@ -80,15 +83,16 @@ impl ContextBuilder {
     }
 
     /// Offers a shuffle manager under a name that `spark.shuffle.manager` can choose. `make` gets
-    /// the private temporary directories.
+    /// the private temporary directories. A shuffle service calls it with each executor's, and must
+    /// then be able to read what that executor wrote.
     pub fn shuffle_manager<M: ShuffleManager + 'static>(
         mut self,
         name: &str,
-        make: impl FnOnce(&[PathBuf]) -> M + Send + 'static,
+        make: impl Fn(&[PathBuf]) -> M + Send + 'static,
     ) -> Self {
         self.parts
             .shuffle_managers
-            .push((name.to_owned(), Box::new(|dirs| Arc::new(make(dirs)))));
+            .push((name.to_owned(), Box::new(move |dirs| Arc::new(make(dirs)))));
         self
     }
 
@@ -98,9 +102,25 @@ impl ContextBuilder {
         self
     }
 
+    /// Sets the arguments with which this program is started as an executor. They must lead it to
+    /// [`start`](Self::start), and are by default the driver's own.
+    ///
+    /// In a `#[test]`, give the test's name and `--exact`.
+    pub fn executor_arguments(
+        mut self,
+        arguments: impl IntoIterator<Item: Into<OsString>>,
+    ) -> Self {
+        self.executor_arguments = arguments.into_iter().map(Into::into).collect();
+        self
+    }
+
     /// Starts the context. If a step fails, the steps before it are undone.
+    ///
+    /// A master that is not `local` starts this same program for each executor. There the first call
+    /// of `start` runs the driver's tasks and never returns. So all that the program does before it
+    /// is done in each executor too.
     pub fn start(self) -> Result<Context> {
-        lifecycle::start(self)
+        lifecycle::start(executor::serve_if_started_by_a_driver(self)?)
     }
 }
 

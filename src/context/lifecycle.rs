@@ -16,7 +16,7 @@ use crate::events::{
     AppStatus, ApplicationEnd, ApplicationStart, EnvironmentUpdate, Properties, SparkEvent,
     StatusListener,
 };
-use crate::scheduler::backend;
+use crate::scheduler::backend::Capacity;
 
 /// The bus must hold the events that are posted before it starts.
 const LEAST_CAPACITY: u32 = 16;
@@ -35,12 +35,13 @@ fn runtime_error(error: impl Display) -> Error {
 
 pub(super) fn start(builder: ContextBuilder) -> Result<Context> {
     let ContextBuilder {
-        conf,
+        mut conf,
         plans,
         listeners,
         parts,
+        executor_arguments,
     } = builder;
-    let slots = backend::slots(&conf)?;
+    let holdings = Capacity::of(&conf)?.of_driver(&conf);
     let app_name = conf.required(&keys::APP_NAME)?;
 
     let capacity = conf.value(&keys::BUS_CAPACITY).max(LEAST_CAPACITY);
@@ -56,13 +57,13 @@ pub(super) fn start(builder: ContextBuilder) -> Result<Context> {
         .spawn(status.clone())
         .map_err(runtime_error)?;
     let events = Events::new(bus.handle());
-    let timestamp = events.now() as i64;
+    let timestamp = events.clock.now() as i64;
 
-    let driver = DriverEnv::start(&conf, parts, slots, &events)?;
-    let services =
-        Services::start(&conf, &driver, events.clone()).inspect_err(|_| drop(driver.stop()))?;
+    let driver = DriverEnv::start(&conf, parts, holdings, &events)?;
+    let services = Services::start(&mut conf, executor_arguments, &driver, events.clone())
+        .inspect_err(|_| drop(driver.stop()))?;
     let services = Arc::new(services);
-    let app_id = format!("local-{}", driver.env.application);
+    let app_id = services.site.app_id();
 
     let mut running = Running {
         bus,
@@ -97,6 +98,10 @@ pub(super) fn start(builder: ContextBuilder) -> Result<Context> {
         user,
         ..Default::default()
     });
+    if let Err(error) = services.scheduler.open() {
+        let _ = running.end_application();
+        return Err(error);
+    }
 
     let running = Mutex::new(Some(running));
     Ok(Context {
@@ -121,9 +126,9 @@ impl Running {
         status: &StatusListener,
         listeners: Vec<Attach>,
     ) -> Result<EndpointRef<(), String>> {
-        let Services { env, events, .. } = &*self.services;
+        let (env, clock) = (&self.driver.env, self.services.events.clock);
         let sources = metric_sources::of_driver(self.bus.handle(), Arc::clone(env), status.clone());
-        let metrics = MetricsSystem::start(conf, app_id, env.executor, events.clone(), sources)?;
+        let metrics = MetricsSystem::start(conf, app_id, env.executor, clock, sources)?;
         let metrics = self
             .driver
             .rpc
@@ -157,7 +162,7 @@ impl Running {
     pub(super) fn end_application(self) -> Result<()> {
         let events = &self.services.events;
         events.post(ApplicationEnd {
-            timestamp: events.now() as i64,
+            timestamp: events.clock.now() as i64,
             exit_code: None,
         });
         self.stop()

@@ -1,4 +1,4 @@
-//! What the driver's metrics system reports.
+//! What the metrics systems report.
 
 use std::sync::Arc;
 
@@ -18,6 +18,10 @@ pub(super) fn of_driver(
         Box::new(move |samples| sample_memory(&env, samples)),
         Box::new(move |samples| sample_scheduler(&status, samples)),
     ]
+}
+
+pub(super) fn of_executor(env: Arc<Env>) -> Vec<MetricSource> {
+    vec![Box::new(move |samples| sample_memory(&env, samples))]
 }
 
 fn sample_bus(bus: &BusHandle<SparkEvent>, samples: &mut Samples) {

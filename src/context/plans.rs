@@ -1,13 +1,16 @@
 //! The plan functions of an application.
 //!
-//! A plan is always called as another process would call it, through this table and with arguments
-//! decoded from bytes. A program that works on one master therefore has no hidden tie to it.
+//! A plan is always called as another process would call it, only if it is in this table, and with
+//! arguments decoded from bytes. A program that works on one master therefore has no hidden tie to it.
 
-use std::any::{Any, TypeId, type_name};
+use std::any::{TypeId, type_name};
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use crate::dataset::{Data, Plan, Services};
+use foldhash::quality::FixedState;
+
+use crate::dataset::{Built, Data, Plan, PlanOutput, Planned, Services};
 use crate::env::serializer::Format;
 use crate::env::{Error, Result};
 
@@ -20,13 +23,21 @@ impl<A, Output, F: Fn(&Plan, A) -> Result<Output> + Copy + Send + Sync + 'static
 {
 }
 
-type Erased = Box<dyn Fn(&Plan, &Format, &[u8]) -> Result<Box<dyn Any>> + Send + Sync>;
+type Erased = Box<dyn Fn(&Plan, &Format, &[u8]) -> Result<Built> + Send + Sync>;
 
 #[derive(Default)]
-pub(super) struct Plans(HashMap<TypeId, Erased>);
+pub(super) struct Plans(HashMap<u64, Erased>);
+
+/// The same in every process of one binary.
+fn key_of<F: 'static>() -> u64 {
+    FixedState::default().hash_one(TypeId::of::<F>())
+}
 
 impl Plans {
-    pub(super) fn register<A: Data, Output: 'static, F: PlanFn<A, Output>>(&mut self, function: F) {
+    pub(super) fn register<A: Data, Output: PlanOutput, F: PlanFn<A, Output>>(
+        &mut self,
+        function: F,
+    ) {
         const {
             assert!(
                 size_of::<F>() == 0,
@@ -34,29 +45,45 @@ impl Plans {
             )
         };
         let erased: Erased = Box::new(move |plan, format, bytes| {
-            Ok(Box::new(function(plan, format.decode(bytes)?)?))
+            function(plan, format.decode(bytes)?)?.into_built()
         });
-        self.0.insert(TypeId::of::<F>(), erased);
+        self.0.insert(key_of::<F>(), erased);
     }
 
-    pub(super) fn call<A: Data, Output: 'static, F: PlanFn<A, Output>>(
+    pub(super) fn call<A: Data, Output, F: PlanFn<A, Output>>(
         &self,
-        _: F,
+        function: F,
         services: &Arc<Services>,
         arguments: &A,
-    ) -> Result<Output> {
-        let function = self.0.get(&TypeId::of::<F>()).ok_or_else(|| {
-            Error::Usage(format!(
+    ) -> Result<Planned<Output>> {
+        let (key, format) = (key_of::<F>(), &services.site.env.serializers.format);
+        if !self.0.contains_key(&key) {
+            return Err(Error::Usage(format!(
                 "the plan {} is not registered: pass it to ContextBuilder::plan",
                 type_name::<F>()
-            ))
+            )));
+        }
+        let arguments = format.encode(arguments)?.bytes;
+        Planned::new(services, (key, arguments), |plan, bytes| {
+            function(plan, format.decode(bytes)?)
+        })
+    }
+
+    /// On an executor, repeats one of the driver's calls.
+    pub(super) fn call_again(
+        &self,
+        key: u64,
+        plan: &Plan,
+        format: &Format,
+        arguments: &[u8],
+    ) -> Result<Built> {
+        let function = self.0.get(&key).ok_or_else(|| {
+            Error::Usage(
+                "the plan is not registered on the executors: they have the plans of the first \
+                 context that the program starts"
+                    .into(),
+            )
         })?;
-        let format = &services.env.serializers.format;
-        let output = function(
-            &Plan::new(services),
-            format,
-            &format.encode(arguments)?.bytes,
-        )?;
-        Ok(*output.downcast().expect("a function has one output type"))
+        function(plan, format, arguments)
     }
 }

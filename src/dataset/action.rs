@@ -6,14 +6,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::node::{Node, Shuffle, call_site};
-use super::{Data, Dataset};
+use super::recipe::{Kept, Planned};
+use super::{Data, Dataset, Services};
 use crate::env::ids::{JobId, ShuffleId};
 use crate::env::serializer::Chunk;
 use crate::env::source::{self, Cursor, Source};
 use crate::env::task_context::{TaskContext, TaskResult};
 use crate::env::{Error, Result, lock};
 use crate::events::Properties;
-use crate::scheduler::backend::JobCode;
+use crate::scheduler::backend::{CodeName, JobCode};
 use crate::scheduler::{Job, TaskOutput};
 
 /// Each step between two shuffles takes a few frames of a task's stack.
@@ -37,10 +38,25 @@ impl<R> fmt::Debug for Action<R> {
     }
 }
 
-struct Stages {
+#[derive(Clone)]
+pub(super) struct Stages {
     result_task: ResultTask,
-    shuffles: BTreeMap<ShuffleId, Arc<Shuffle>>,
+    shuffles: Arc<BTreeMap<ShuffleId, Arc<Shuffle>>>,
     node: Arc<Node>,
+    /// The two parts of its name.
+    recipe: Option<Arc<Kept>>,
+    preparing: Option<ShuffleId>,
+}
+
+impl Stages {
+    /// On an executor, the code of the job that prepares one of the shuffles.
+    pub(super) fn preparing(&self, shuffle: ShuffleId) -> Option<Self> {
+        let preparation = lock(&self.shuffles.get(&shuffle)?.preparation);
+        Some(Self {
+            result_task: Arc::clone(&preparation.as_ref()?.result_task),
+            ..self.clone()
+        })
+    }
 }
 
 impl JobCode for Stages {
@@ -54,53 +70,87 @@ impl JobCode for Stages {
             None => (self.result_task)(task).map(TaskOutput::Value),
         }
     }
+
+    fn name(&self) -> Option<CodeName> {
+        Some(CodeName {
+            recipe: self.recipe.as_ref()?.id,
+            preparing: self.preparing,
+        })
+    }
+}
+
+/// What the jobs of one action, and those that prepare its shuffles, have in common.
+#[derive(Clone, Copy)]
+struct Submitter<'a> {
+    services: &'a Services,
+    properties: &'a Properties,
+    recipe: &'a Option<Arc<Kept>>,
 }
 
 /// Runs an action's result tasks.
 pub(super) struct Jobs<'a> {
     stages: Arc<Stages>,
     call_site: &'a Arc<str>,
-    properties: &'a Properties,
+    submitter: Submitter<'a>,
 }
 
 impl Jobs<'_> {
     /// Runs a job over these partitions, or all, and returns its tasks' values in order.
     pub(super) fn values<T: Data>(&self, partitions: Option<Vec<u32>>) -> Result<Vec<T>> {
-        let Node {
-            services, shape, ..
-        } = &*self.stages.node;
         // A shuffle's id is above those of the shuffles before it, so they are ready by its turn.
         for shuffle in self.stages.shuffles.values() {
             let mut preparation = lock(&shuffle.preparation);
             if let Some(action) = &*preparation {
-                action.run(self.properties)?;
+                action.run(self.submitter, Some(shuffle.id))?;
                 *preparation = None;
             }
         }
+        let services = self.submitter.services;
         let results = services.scheduler.run(Job {
             id: JobId(0),
             plan: self.stages.clone(),
-            dataset: Arc::clone(shape),
+            dataset: Arc::clone(&self.stages.node.shape),
             partitions,
             call_site: Arc::clone(self.call_site),
-            properties: self.properties.clone(),
+            properties: self.submitter.properties.clone(),
         })?;
-        services.env.serializers.format.decode_all(results)
+        services.site.env.serializers.format.decode_all(results)
     }
 }
 
 impl<R> Action<R> {
-    pub(crate) fn run(&self, properties: &Properties) -> Result<R> {
-        let stages = Stages {
+    pub(super) fn stages(&self) -> Result<Stages> {
+        Ok(Stages {
             result_task: Arc::clone(&self.result_task),
-            shuffles: shuffles_of(&self.node)?,
+            shuffles: Arc::new(shuffles_of(&self.node)?),
             node: Arc::clone(&self.node),
+            recipe: None,
+            preparing: None,
+        })
+    }
+
+    fn run(&self, submitter: Submitter<'_>, preparing: Option<ShuffleId>) -> Result<R> {
+        let stages = Stages {
+            recipe: submitter.recipe.clone(),
+            preparing,
+            ..self.stages()?
         };
         (self.driver)(&Jobs {
             stages: Arc::new(stages),
             call_site: &self.call_site,
-            properties,
+            submitter,
         })
+    }
+}
+
+impl<R> Planned<Action<R>> {
+    pub(crate) fn run(&self, services: &Services, properties: &Properties) -> Result<R> {
+        let submitter = Submitter {
+            services,
+            properties,
+            recipe: &self.recipe,
+        };
+        self.output.run(submitter, None)
     }
 }
 
@@ -216,7 +266,7 @@ impl<T: Data> Dataset<T> {
         &self,
         count: usize,
     ) -> impl Fn(&TaskContext, Source<T>) -> TaskResult<Chunk> + use<T> {
-        let limit = self.node.services.max_result_size;
+        let limit = self.call.site.max_result_size;
         move |task, records| {
             let (mut records, mut chunk) = (Cursor::new(records), Chunk::default());
             while (chunk.records as usize) < count

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::env::block_manager_master::Owner;
 use crate::env::ids::{DatasetId, ShuffleId};
 use crate::env::rpc::{Endpoint, EndpointRef, RpcEnv};
-use crate::env::{Env, Error, Events, Result};
+use crate::env::{Env, Events, Garbage, Result};
 use crate::events::UnpersistRdd;
 use crate::scheduler::backend::SchedulerHandle;
 use crate::scheduler::backend::accumulators::Accumulators;
@@ -29,6 +29,13 @@ struct CleanerEndpoint {
     accumulators: Arc<Accumulators>,
 }
 
+impl CleanerEndpoint {
+    fn free(&self, garbage: Garbage) -> Result<()> {
+        self.scheduler.free_elsewhere(garbage);
+        self.env.free(garbage)
+    }
+}
+
 impl Endpoint for CleanerEndpoint {
     type Request = Resource;
     type Reply = ();
@@ -37,13 +44,10 @@ impl Endpoint for CleanerEndpoint {
         match resource {
             Resource::Shuffle(shuffle) => {
                 self.scheduler.forget_shuffle(shuffle);
-                let removed = self.env.shuffles.remove(shuffle);
-                removed.map_err(|error| {
-                    Error::Runtime(format!("cannot remove shuffle {shuffle}: {error}"))
-                })?;
+                self.free(Garbage::Shuffle(shuffle))?;
             }
             Resource::Cache(dataset) => {
-                self.env.blocks.remove_all(Owner::Dataset(dataset));
+                self.free(Garbage::Cache(dataset))?;
                 self.events.post(UnpersistRdd {
                     rdd_id: dataset.0.into(),
                 });
@@ -52,7 +56,7 @@ impl Endpoint for CleanerEndpoint {
                 self.accumulators.forget(Owner::Dataset(dataset));
                 self.receive(Resource::Cache(dataset))?;
             }
-            Resource::Broadcast(id) => self.env.broadcasts.destroy(id),
+            Resource::Broadcast(id) => self.free(Garbage::Broadcast(id))?,
         }
         Ok(())
     }

@@ -23,6 +23,7 @@
 //! nothing but its arguments, and do nothing but build.
 
 mod action;
+mod call;
 pub(crate) mod cleaner;
 mod join;
 mod narrow;
@@ -30,6 +31,8 @@ mod node;
 mod persist;
 mod plan;
 mod range;
+mod recipe;
+mod services;
 mod shared;
 mod text_input;
 mod text_output;
@@ -44,7 +47,9 @@ pub use crate::env::serializer::Data;
 pub use action::Action;
 pub use narrow::Partition;
 pub use plan::Plan;
-pub(crate) use plan::Services;
+pub use recipe::PlanOutput;
+pub(crate) use recipe::{Built, Planned};
+pub(crate) use services::{Services, Site};
 pub use shared::{Accumulator, Broadcast, Number, SharedDataset};
 
 #[cfg(doctest)]
@@ -56,6 +61,8 @@ struct Manual;
 /// It exists only inside a plan function. Clones are cheap and name the same dataset.
 pub struct Dataset<T> {
     node: Arc<node::Node>,
+    /// The call that is building on it, which for a shared dataset is not the one that made it.
+    call: Arc<call::Call>,
     /// Whether these are pairs whose keys are partitioned by hash and sorted in each partition.
     keyed: bool,
     shuffle_partitions: Option<u32>,
@@ -73,6 +80,7 @@ impl<T> Clone for Dataset<T> {
     fn clone(&self) -> Self {
         Self {
             node: Arc::clone(&self.node),
+            call: Arc::clone(&self.call),
             ..*self
         }
     }

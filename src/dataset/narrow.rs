@@ -144,7 +144,7 @@ impl<T: 'static> Dataset<T> {
     #[track_caller]
     pub fn union(&self, other: &Self) -> Self {
         let (first, second, offset) = (self.clone(), other.clone(), self.partitions());
-        let step = Step::new(&self.node.services, "union", offset + other.partitions());
+        let step = Step::new(&self.call, "union", offset + other.partitions());
         step.after(self, 0)
             .after(other, offset)
             .build(move |task, partition| match partition.checked_sub(offset) {

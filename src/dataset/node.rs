@@ -6,8 +6,9 @@ use std::panic::Location;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
+use super::call::Call;
 use super::cleaner::{Claim, Resource};
-use super::{Action, Dataset, Services};
+use super::{Action, Dataset};
 use crate::env::ids::{DatasetId, ShuffleId};
 use crate::env::map_status::MapStatus;
 use crate::env::shuffle::writer::ShuffleWriter;
@@ -20,7 +21,6 @@ type Compute<T> = Box<dyn Fn(&Rc<TaskContext>, u32) -> TaskResult<Source<T>> + S
 type MapTask = Box<dyn Fn(&Rc<TaskContext>) -> TaskResult<MapStatus> + Send + Sync>;
 
 pub(super) struct Node {
-    pub(super) services: Arc<Services>,
     /// What the scheduler sees.
     pub(super) shape: Arc<DatasetNode>,
     /// How many steps one task goes through to compute it.
@@ -58,7 +58,7 @@ pub(super) struct Shuffle {
     pub(super) map_task: MapTask,
     /// What must run, once, before the map tasks can.
     pub(super) preparation: Mutex<Option<Action<()>>>,
-    _files: Claim,
+    _files: Option<Claim>,
 }
 
 impl Shuffle {
@@ -71,8 +71,8 @@ impl Shuffle {
         + Sync
         + 'static,
     ) -> Self {
-        let (services, input) = (&parent.node.services, parent.clone());
-        let id = ShuffleId(services.shuffle_ids.next());
+        let (call, input) = (&parent.call, parent.clone());
+        let id = ShuffleId(call.next_id(reducers, |services| &services.shuffle_ids));
         Self {
             id,
             parent: Arc::clone(&parent.node),
@@ -84,7 +84,7 @@ impl Shuffle {
                 )
             }),
             preparation: Mutex::new(None),
-            _files: services.cleaner.claim(Resource::Shuffle(id)),
+            _files: call.claim(Resource::Shuffle(id)),
         }
     }
 }
@@ -98,7 +98,7 @@ pub(super) fn call_site(operation: &str) -> Arc<str> {
 
 /// A node in the making.
 pub(super) struct Step {
-    services: Arc<Services>,
+    call: Arc<Call>,
     shape: DatasetNode,
     depth: u32,
     parents: Vec<Arc<Node>>,
@@ -108,18 +108,19 @@ pub(super) struct Step {
 
 impl Step {
     #[track_caller]
-    pub(super) fn new(services: &Arc<Services>, name: &str, partitions: u32) -> Self {
+    pub(super) fn new(call: &Arc<Call>, name: &str, partitions: u32) -> Self {
+        let call_site = call_site(name);
         let shape = DatasetNode {
-            id: DatasetId(services.dataset_ids.next()),
+            id: DatasetId(call.next_id((&call_site, partitions), |services| &services.dataset_ids)),
             name: name.into(),
-            call_site: call_site(name),
+            call_site,
             partitions,
             storage: None,
             dependencies: Vec::new(),
             preferred_hosts: Vec::new(),
         };
         Self {
-            services: Arc::clone(services),
+            call: Arc::clone(call),
             shape,
             depth: 1,
             parents: Vec::new(),
@@ -169,7 +170,7 @@ impl Step {
         compute: impl Fn(&Rc<TaskContext>, u32) -> TaskResult<Source<T>> + Send + Sync + 'static,
     ) -> Dataset<T> {
         let Self {
-            services,
+            call,
             shape,
             depth,
             parents,
@@ -177,30 +178,24 @@ impl Step {
             keyed,
         } = self;
         let compute = Box::new(Box::new(compute) as Compute<T>);
-        Dataset::of(
-            Arc::new(Node {
-                services,
-                shape: Arc::new(shape),
-                depth,
-                parents,
-                shuffles,
-                compute,
-            }),
-            keyed,
-        )
-    }
-}
-
-impl<T: 'static> Dataset<T> {
-    pub(super) fn of(node: Arc<Node>, keyed: bool) -> Self {
-        Self {
-            node,
+        let node = Node {
+            shape: Arc::new(shape),
+            depth,
+            parents,
+            shuffles,
+            compute,
+        };
+        Dataset {
+            node: Arc::new(node),
+            call,
             keyed,
             shuffle_partitions: None,
             records: PhantomData,
         }
     }
+}
 
+impl<T: 'static> Dataset<T> {
     pub(super) fn open(&self, task: &Rc<TaskContext>, partition: u32) -> TaskResult<Source<T>> {
         let compute: &Compute<T> = self
             .node
@@ -213,6 +208,6 @@ impl<T: 'static> Dataset<T> {
     /// Begins a step that has a partition for each of this dataset's.
     #[track_caller]
     pub(super) fn step(&self, name: &str) -> Step {
-        Step::new(&self.node.services, name, self.partitions()).after(self, 0)
+        Step::new(&self.call, name, self.partitions()).after(self, 0)
     }
 }

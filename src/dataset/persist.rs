@@ -33,10 +33,10 @@ impl<T: Data> Dataset<T> {
                 ..Default::default()
             });
         let (id, parent) = (step.id(), self.clone());
-        let claim = self.node.services.cleaner.claim(Resource::Dataset(id));
+        let claim = self.call.claim(Resource::Dataset(id));
         step.build(move |task, partition| {
             let (block, _kept) = (BlockId(Owner::Dataset(id), partition), &claim);
-            match task.env.blocks.get(block) {
+            match task.env.cached(block)? {
                 Some(chunks) => Ok(decode(task, count_as_input(task, chunks))),
                 None => store(
                     task,

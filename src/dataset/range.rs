@@ -26,14 +26,16 @@ impl<K: Data + Ord, V: Data> Dataset<(K, V)> {
     /// The input is computed twice, first for a sample of its keys: cache it if it is costly.
     #[track_caller]
     pub fn sort_by_key(&self) -> Self {
-        let (services, reducers) = (&self.node.services, self.reducers());
+        let reducers = self.reducers();
         let shuffle = if reducers == 1 {
             Shuffle::new(self, 1, |task, pairs, writer| {
                 write_routed(task, pairs, writer, |_| 0)
             })
         } else {
-            let broadcast = services.broadcast_ids.next();
-            let claim = services.cleaner.claim(Resource::Broadcast(broadcast));
+            let broadcast = self
+                .call
+                .next_id("bounds", |services| &services.broadcast_ids);
+            let claim = self.call.claim(Resource::Broadcast(broadcast));
             let mut shuffle = Shuffle::new(self, reducers, move |task, pairs, writer| {
                 let (bounds, _kept) = (task.env.broadcasts.get::<Vec<K>>(broadcast)?, &claim);
                 write_routed(task, pairs, writer, |pair| {
@@ -51,7 +53,7 @@ impl<K: Data + Ord, V: Data> Dataset<(K, V)> {
         let tasks = self.partitions().max(1);
         let keys =
             (KEYS_PER_RANGE * u64::from(reducers) / u64::from(tasks)).max(LEAST_KEYS_PER_TASK);
-        let env = Arc::clone(&self.node.services.env);
+        let env = Arc::clone(&self.call.site.env);
         self.action(
             "sort_by_key",
             move |task, pairs| {

@@ -9,14 +9,15 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use serde::{Deserialize, Serialize};
 
-use super::cleaner::{Claim, Resource};
+use super::cleaner::Resource;
+use super::recipe::{Kept, Planned};
 use super::{Data, Dataset, Plan, Services};
 use crate::env::ids::AccumulatorId;
-use crate::env::{Error, Result, lock};
+use crate::env::{Error, Garbage, Result, lock};
 use crate::scheduler::Amount;
 use crate::scheduler::backend::accumulators;
 
@@ -50,7 +51,7 @@ impl<T: Send + Sync + 'static> Handle<T> {
         }
         targets.insert(id, Arc::downgrade(&target) as Weak<Target>);
         Self {
-            application: services.env.application,
+            application: services.site.env.application,
             id,
             target: Some(target),
         }
@@ -60,7 +61,7 @@ impl<T: Send + Sync + 'static> Handle<T> {
         let target = lock(&services.shared.targets)
             .get(&self.id)
             .and_then(Weak::upgrade);
-        let own = target.filter(|_| self.application == services.env.application);
+        let own = target.filter(|_| self.application == services.site.env.application);
         own.and_then(|target| target.downcast().ok())
             .ok_or_else(|| {
                 Error::Usage(
@@ -110,43 +111,34 @@ handle_traits!(SharedDataset, Broadcast);
 /// and its cached partitions.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
-pub struct SharedDataset<T>(Handle<Dataset<T>>, PhantomData<fn() -> T>);
+pub struct SharedDataset<T>(Handle<Planned<Dataset<T>>>, PhantomData<fn() -> T>);
 
 impl<T: 'static> SharedDataset<T> {
-    pub(crate) fn new(services: &Services, dataset: Dataset<T>) -> Self {
+    pub(crate) fn new(services: &Services, dataset: Planned<Dataset<T>>) -> Self {
         Self(Handle::new(services, dataset), PhantomData)
     }
 
     /// Frees its cached partitions now. They are cached again if it is computed again.
     pub fn unpersist(&self) -> Result<()> {
-        let node = &self.0.on_driver()?.node;
-        node.services.check_may_wait("unpersist a dataset")?;
-        node.services
-            .cleaner
-            .free_now(Resource::Cache(node.shape.id))
+        let Dataset { node, call, .. } = &self.0.on_driver()?.output;
+        let services = call.services().expect("the driver made it");
+        services.check_may_wait("unpersist a dataset")?;
+        services.cleaner.free_now(Resource::Cache(node.shape.id))
     }
 }
 
 struct BroadcastState {
     services: Arc<Services>,
     id: u32,
-    destroyed_at: OnceLock<&'static Location<'static>>,
-    _pieces: Claim,
+    /// Or else where it was destroyed.
+    pieces: Mutex<Result<Arc<Kept>, &'static Location<'static>>>,
 }
 
 impl BroadcastState {
-    fn live_id(&self) -> Result<u32> {
-        match self.destroyed_at.get() {
-            Some(place) => Err(Error::Usage(format!(
-                "broadcast {} was destroyed at {place}",
-                self.id
-            ))),
-            None => Ok(self.id),
-        }
-    }
-
-    fn value<T: Data>(&self) -> Result<Arc<T>> {
-        self.services.env.broadcasts.get(self.live_id()?)
+    fn pieces(&self) -> Result<Arc<Kept>> {
+        lock(&self.pieces).clone().map_err(|place| {
+            Error::Usage(format!("broadcast {} was destroyed at {place}", self.id))
+        })
     }
 }
 
@@ -159,37 +151,41 @@ pub struct Broadcast<T>(Handle<BroadcastState>, PhantomData<fn() -> T>);
 
 impl<T: Data> Broadcast<T> {
     pub(crate) fn new(services: &Arc<Services>, value: &T) -> Result<Self> {
-        let id = services.broadcast_ids.next();
-        let _pieces = services.cleaner.claim(Resource::Broadcast(id));
-        services.env.broadcasts.put(id, value)?;
+        let pieces = Kept::new(services, Vec::new());
+        services.site.env.broadcasts.put(pieces.id, value)?;
         let state = BroadcastState {
             services: Arc::clone(services),
-            id,
-            destroyed_at: OnceLock::new(),
-            _pieces,
+            id: pieces.id,
+            pieces: Mutex::new(Ok(pieces)),
         };
         Ok(Self(Handle::new(services, state), PhantomData))
     }
 
     /// The value, on the driver.
     pub fn value(&self) -> Result<Arc<T>> {
-        self.0.on_driver()?.value()
+        let state = self.0.on_driver()?;
+        state.services.site.env.broadcasts.get(state.pieces()?.id)
     }
 
-    /// Frees the decoded copy. The value stays usable.
+    /// Frees the decoded copy, and the executors' copies. The value stays usable.
     pub fn unpersist(&self) -> Result<()> {
         let state = self.0.on_driver()?;
-        state.services.env.broadcasts.unpersist(state.live_id()?);
+        let (services, id) = (&state.services, state.pieces()?.id);
+        services.site.env.broadcasts.unpersist(id);
+        services.scheduler.free_elsewhere(Garbage::Broadcast(id));
         Ok(())
     }
 
     /// Frees it for good, as dropping the last handle does. Any later use fails, naming this call.
+    /// A plan that has read it keeps its value for as long as that plan is in use.
     #[track_caller]
     pub fn destroy(&self) -> Result<()> {
         let state = self.0.on_driver()?;
-        let id = state.live_id()?;
-        let _ = state.destroyed_at.set(Location::caller());
-        state.services.env.broadcasts.destroy(id);
+        let pieces = state.pieces()?;
+        *lock(&state.pieces) = Err(Location::caller());
+        if let Some(last) = Arc::into_inner(pieces) {
+            state.services.site.env.broadcasts.destroy(last.id);
+        }
         Ok(())
     }
 }
@@ -197,12 +193,34 @@ impl<T: Data> Broadcast<T> {
 impl Plan {
     /// The dataset that another plan built.
     pub fn dataset<T: 'static>(&self, shared: &SharedDataset<T>) -> Result<Dataset<T>> {
-        Ok(Dataset::clone(&*shared.0.resolve(&self.services)?))
+        let (call, mut on_driver) = (&self.0, None);
+        let recipe = call.fact("dataset", |services| {
+            let planned = shared.0.resolve(services)?;
+            on_driver = Some(planned.output.clone());
+            Ok(planned.recipe.as_ref().map(|recipe| {
+                call.note(|notes| {
+                    notes.datasets.push(recipe.id);
+                    notes.needs.push(Arc::clone(recipe));
+                });
+                recipe.id
+            }))
+        })?;
+        let dataset = match on_driver {
+            Some(dataset) => dataset,
+            None => Dataset::clone(&*call.site.built(recipe.expect("a cluster has recipes"))?),
+        };
+        let call = Arc::clone(call);
+        Ok(Dataset { call, ..dataset })
     }
 
     /// A broadcast's value, to move into closures.
     pub fn value<T: Data>(&self, broadcast: &Broadcast<T>) -> Result<Arc<T>> {
-        broadcast.0.resolve(&self.services)?.value()
+        let id = self.0.fact("value", |services| {
+            let pieces = broadcast.0.resolve(services)?.pieces()?;
+            self.0.note(|notes| notes.needs.push(Arc::clone(&pieces)));
+            Ok(pieces.id)
+        })?;
+        self.0.site.env.broadcasts.get(id)
     }
 }
 
@@ -263,7 +281,7 @@ impl<T: Number> Accumulator<T> {
                 .register(id, T::default().into_amount()),
         );
         Self {
-            application: services.env.application,
+            application: services.site.env.application,
             id,
             name: name.into(),
             total,

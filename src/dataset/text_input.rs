@@ -1,10 +1,13 @@
 //! Reading text files, split by bytes. A line belongs to the split in which it starts.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use super::node::Step;
 use super::text_output::UNFINISHED;
@@ -27,15 +30,15 @@ impl Plan {
     /// order mark. A partition has at most `spark.files.maxPartitionBytes`.
     #[track_caller]
     pub fn text_file(&self, path: impl AsRef<Path>) -> Result<Dataset<String>> {
-        let files = list(path.as_ref())?;
+        let files = self.0.fact("files", |_| list(path.as_ref()))?;
         let total: u64 = files.iter().map(|file| file.length).sum();
         let for_each_core = u64::from(self.default_parallelism()).min(total / LEAST_SPLIT);
         let partitions = total
-            .div_ceil(self.services.max_partition_bytes)
+            .div_ceil(self.0.site.max_partition_bytes)
             .max(for_each_core)
             .max(1);
         let splits = split(files, total.div_ceil(partitions));
-        let step = Step::new(&self.services, "text_file", splits.len() as u32);
+        let step = Step::new(&self.0, "text_file", splits.len() as u32);
         Ok(
             step.build(move |task, index| {
                 Ok(read(Rc::clone(task), splits[index as usize].clone()))
@@ -57,8 +60,10 @@ fn read(task: Rc<TaskContext>, slices: Vec<Slice>) -> Source<String> {
     })
 }
 
+#[derive(Serialize, Deserialize)]
 struct InputFile {
-    path: PathBuf,
+    /// Not a `PathBuf`, which serde takes only if it is UTF-8.
+    path: OsString,
     length: u64,
 }
 
@@ -125,7 +130,9 @@ fn input_file(path: &Path) -> Result<InputFile> {
         return Err(Error::Usage(format!("{} is {why}", path.display())));
     }
     Ok(InputFile {
-        path: std::path::absolute(path).map_err(Error::io("read", path))?,
+        path: std::path::absolute(path)
+            .map_err(Error::io("read", path))?
+            .into(),
         length: metadata.len(),
     })
 }
@@ -183,7 +190,7 @@ impl Lines {
             let skipped = reader.by_ref().take(slice.end - before).skip_until(b'\n')?;
             Ok((reader, before + skipped as u64))
         };
-        let (reader, offset) = open().map_err(Error::io("read", &slice.file.path))?;
+        let (reader, offset) = open().map_err(Error::io("read", slice.file.path.as_ref()))?;
         Ok(Self {
             task: Rc::clone(task),
             slice,
@@ -201,7 +208,7 @@ impl Lines {
                 return Ok(false);
             }
             self.read_block()
-                .map_err(Error::io("read", &self.slice.file.path))?;
+                .map_err(Error::io("read", self.slice.file.path.as_ref()))?;
         }
         while out.len() < BATCH_RECORDS && self.taken < self.block.len() {
             let rest = &self.block[self.taken..];

@@ -4,6 +4,7 @@
 //! a partition renames its file to a name fixed by the partition. Only when all have done so do the
 //! parts move up, and `_SUCCESS` comes last.
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 
 use super::{Action, Dataset};
+use crate::env::local_dirs::remove_directory;
 use crate::env::serializer::Chunk;
 use crate::env::source::{self, Source};
 use crate::env::task_context::{TaskContext, TaskError, TaskResult};
@@ -31,7 +33,13 @@ impl<T: Display + 'static> Dataset<T> {
             directory: directory.as_ref().to_owned(),
             partitions: self.partitions(),
         };
-        let for_tasks = output.clone();
+        // An executor may have another working directory. A path that has no absolute form cannot
+        // be claimed, so no task gets to use it.
+        let absolute = |_: &_| Ok(std::path::absolute(&directory).unwrap_or_default().into());
+        let for_tasks = Output {
+            directory: self.call.sure_fact::<OsString>("output", absolute).into(),
+            ..output
+        };
         self.action(
             "save_as_text_file",
             move |task, records| for_tasks.write_part(task, records),
@@ -45,7 +53,6 @@ impl<T: Display + 'static> Dataset<T> {
     }
 }
 
-#[derive(Clone)]
 struct Output {
     directory: PathBuf,
     partitions: u32,
@@ -80,7 +87,7 @@ impl Output {
             for part in (0..self.partitions).map(|partition| self.part(partition)) {
                 fs::rename(unfinished.join(&part), self.directory.join(part))?;
             }
-            remove_despite_stragglers(&unfinished)?;
+            remove_directory(&unfinished)?;
             // The renames must reach the disk before the marker does.
             #[cfg(unix)]
             File::open(&self.directory)?.sync_all()?;
@@ -90,7 +97,7 @@ impl Output {
     }
 
     fn abandon(&self) {
-        if let Err(error) = remove_despite_stragglers(&self.directory) {
+        if let Err(error) = remove_directory(&self.directory) {
             tracing::warn!(
                 "cannot remove the unfinished {}: {error}",
                 self.directory.display()
@@ -118,11 +125,7 @@ impl Output {
         let bytes = file.stream_position().map_err(&failed)?;
         file.get_ref().sync_data().map_err(&failed)?;
         drop(file);
-        if !task
-            .env
-            .commits
-            .can_commit(task.stage, task.partition, task.id)
-        {
+        if !task.env.can_commit(task.stage, task.partition, task.id)? {
             return Err(TaskError::CommitDenied);
         }
         attempt
@@ -132,12 +135,4 @@ impl Output {
         (output.bytes_written, output.records_written) = (bytes as i64, lines);
         Ok(Chunk::default())
     }
-}
-
-/// A task that has been killed may still be creating its one file.
-fn remove_despite_stragglers(directory: &Path) -> io::Result<()> {
-    const TRIES: usize = 16;
-    (1..TRIES).fold(fs::remove_dir_all(directory), |removed, _| {
-        removed.or_else(|_| fs::remove_dir_all(directory))
-    })
 }

@@ -67,7 +67,7 @@ impl<T: Data> Dataset<T> {
 
     pub(super) fn reducers(&self) -> u32 {
         self.shuffle_partitions
-            .or(self.node.services.default_parallelism)
+            .or(self.call.site.default_parallelism)
             .unwrap_or(self.partitions())
             .max(1)
     }
@@ -83,7 +83,7 @@ impl<T: Data> Dataset<T> {
         finish: impl Fn(&Rc<TaskContext>, Source<T>) -> TaskResult<Source<U>> + Send + Sync + 'static,
     ) -> Dataset<U> {
         let id = shuffle.id;
-        let step = Step::new(&self.node.services, name, reducers)
+        let step = Step::new(&self.call, name, reducers)
             .reading(shuffle)
             .keyed(keyed);
         step.build(move |task, reducer| finish(task, reader::read(task, id, reducer)?))

@@ -5,14 +5,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use super::block_manager_master::{self, BlockId, Owner, Place, Report};
-use super::ids::ExecutorId;
+use super::block_manager_master::{BlockId, Owner, Place};
 use super::local_dirs::{LocalDirs, ScratchFile};
 use super::memory_manager::MemoryManager;
-use super::rpc::{EndpointRef, RpcEnv};
 use super::serializer::Chunk;
 use super::serializer_manager::{Framing, SerializerManager};
-use super::{HOST, Result, lock};
+use super::{Result, lock};
 
 /// Where a dataset's partitions are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +24,9 @@ pub enum StorageLevel {
 }
 
 pub(crate) type Chunks = Box<dyn Iterator<Item = Result<Chunk>>>;
+
+/// Tells the master where a block is now. It must not wait.
+pub(crate) type Reporter = Box<dyn Fn(BlockId, Place) + Send + Sync>;
 
 /// What became of a block offered to [`BlockManager::put`].
 pub(crate) enum Put {
@@ -104,37 +105,27 @@ impl Blocks {
 }
 
 pub(crate) struct BlockManager {
-    executor: ExecutorId,
+    reporter: Reporter,
     memory: Arc<MemoryManager>,
     dirs: Arc<LocalDirs>,
     serializers: Arc<SerializerManager>,
-    master: EndpointRef<Report, ()>,
     blocks: Mutex<Blocks>,
 }
 
 impl BlockManager {
-    /// Registers with the master.
-    pub(crate) fn start(
-        executor: ExecutorId,
-        rpc: &RpcEnv,
+    pub(crate) fn new(
+        reporter: Reporter,
         memory: Arc<MemoryManager>,
         dirs: Arc<LocalDirs>,
         serializers: Arc<SerializerManager>,
-    ) -> Result<Self> {
-        let master = rpc.lookup(block_manager_master::ENDPOINT)?;
-        master.ask(Report::Started {
-            executor,
-            host: HOST.into(),
-            memory: memory.total() as u64,
-        })?;
-        Ok(Self {
-            executor,
+    ) -> Self {
+        Self {
+            reporter,
             memory,
             dirs,
             serializers,
-            master,
             blocks: Mutex::default(),
-        })
+        }
     }
 
     /// A block's chunks. One on disk is verified first, and forgotten if it is damaged.
@@ -147,13 +138,11 @@ impl BlockManager {
         };
         let verified = match &stored {
             Stored::Memory(_) => Ok(()),
-            Stored::Disk(file) => file
-                .chunks()
-                .and_then(|mut chunks| chunks.try_for_each(|chunk| chunk.map(drop))),
+            Stored::Disk(file) => file.verify(),
         };
         let forget = |error: &_| {
             tracing::warn!("dropping block {id}: {error}");
-            self.remove(id.0, id.1..=id.1);
+            self.remove(id..=id);
         };
         verified
             .and_then(|()| stored.chunks())
@@ -215,12 +204,11 @@ impl BlockManager {
 
     /// Forgets all blocks of a dataset or broadcast.
     pub(crate) fn remove_all(&self, owner: Owner) {
-        self.remove(owner, 0..=u32::MAX);
+        self.remove(owner.blocks());
     }
 
-    fn remove(&self, owner: Owner, parts: std::ops::RangeInclusive<u32>) {
+    fn remove(&self, range: std::ops::RangeInclusive<BlockId>) {
         let mut blocks = lock(&self.blocks);
-        let range = BlockId(owner, *parts.start())..=BlockId(owner, *parts.end());
         for id in blocks
             .entries
             .range(range)
@@ -287,25 +275,17 @@ impl BlockManager {
     }
 
     fn framing(&self, id: BlockId) -> &Framing {
-        match id.0 {
-            Owner::Dataset(_) => &self.serializers.cache,
-            Owner::Broadcast(_) => &self.serializers.broadcast,
-        }
+        self.serializers.for_blocks_of(id.0)
     }
 
     /// Called under the lock, so that the master hears of changes in their order.
     fn report(&self, block: BlockId, stored: Option<&Stored>) {
         let place = match stored {
             Some(Stored::Memory(block)) => Place::Memory(block.size as u64),
-            Some(Stored::Disk(file)) => Place::Disk(file.size),
+            Some(Stored::Disk(file)) => Place::Disk(file.size, file.path().into()),
             None => Place::Gone,
         };
-        // A master that has stopped has no use for it.
-        let _ = self.master.send(Report::Block {
-            executor: self.executor,
-            block,
-            place,
-        });
+        (self.reporter)(block, place);
     }
 }
 
@@ -362,11 +342,9 @@ mod tests {
             )
         }
 
-        /// What the master knows once it has caught up.
         fn known(self, ids: &[BlockId]) -> Vec<bool> {
-            self.0.rpc.shutdown();
             ids.iter()
-                .map(|id| self.0.block_locations.of(*id) == [ExecutorId::DRIVER])
+                .map(|id| self.0.masters.blocks.holders(*id).len() == 1)
                 .collect()
         }
     }

@@ -1,27 +1,33 @@
 //! The driver's table of who holds which block.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
 use super::ids::{DatasetId, ExecutorId};
-use super::rpc::Endpoint;
+use super::network::Address;
+use super::rpc::{Endpoint, EndpointRef, RpcEnv};
 use super::{Events, Result, lock};
 use crate::events::{
-    BlockManagerAdded, BlockManagerId, BlockUpdated, BlockUpdatedInfo, StorageLevel,
+    BlockManagerAdded, BlockManagerId, BlockManagerRemoved, BlockUpdated, BlockUpdatedInfo,
+    StorageLevel,
 };
 
 pub(crate) const ENDPOINT: &str = "BlockManagerMaster";
 
-/// How events name a block manager whose port is unknown, or that has none. Spark refuses a whole
-/// log in which a port is 0.
-pub(crate) fn address_without_port(executor: ExecutorId, host: Arc<str>) -> BlockManagerId {
+/// What events show for a port that is unknown, or where there is none. Spark refuses a whole log in
+/// which a port is 0.
+pub(crate) const NO_PORT: u16 = 1;
+
+pub(crate) fn block_manager_id(executor: ExecutorId, address: Address) -> BlockManagerId {
     BlockManagerId {
         executor_id: executor.to_string().into(),
-        host,
-        port: 1,
+        host: address.host,
+        port: address.port.into(),
     }
 }
 
@@ -30,6 +36,12 @@ pub(crate) fn address_without_port(executor: ExecutorId, host: Arc<str>) -> Bloc
 pub(crate) enum Owner {
     Dataset(DatasetId),
     Broadcast(u32),
+}
+
+impl Owner {
+    pub(crate) fn blocks(self) -> RangeInclusive<BlockId> {
+        BlockId(self, 0)..=BlockId(self, u32::MAX)
+    }
 }
 
 /// A dataset's partition or a broadcast's piece.
@@ -46,116 +58,155 @@ impl fmt::Display for BlockId {
 }
 
 /// Where a block is now, and how many bytes it takes there.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Place {
     Memory(u64),
-    Disk(u64),
+    Disk(u64, OsString),
     Gone,
 }
 
-/// From a block manager to the master.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Report {
-    Started {
-        executor: ExecutorId,
-        host: Arc<str>,
-        memory: u64,
-    },
-    Block {
-        executor: ExecutorId,
-        block: BlockId,
-        place: Place,
-    },
+/// One copy of a block.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Holder {
+    pub(crate) executor: ExecutorId,
+    /// Its path, if it is on disk.
+    pub(crate) file: Option<OsString>,
 }
 
-/// The table, which the scheduler reads.
-#[derive(Default)]
-pub(crate) struct BlockLocations(Mutex<HashMap<BlockId, Vec<ExecutorId>>>);
+/// The table changes at once. Its events follow from an endpoint, since posting may wait.
+pub(crate) struct BlockManagerMaster {
+    table: Mutex<BTreeMap<BlockId, Vec<Holder>>>,
+    announcer: EndpointRef<(ExecutorId, Change), ()>,
+}
 
-impl BlockLocations {
-    pub(crate) fn of(&self, block: BlockId) -> Vec<ExecutorId> {
-        lock(&self.0).get(&block).cloned().unwrap_or_default()
+impl BlockManagerMaster {
+    pub(crate) fn start(rpc: &RpcEnv, events: Events) -> Result<Arc<Self>> {
+        let managers = HashMap::new();
+        Ok(Arc::new(Self {
+            table: Mutex::default(),
+            announcer: rpc.register(ENDPOINT, |_| Ok(Announcer { managers, events }))?,
+        }))
     }
 
-    fn update(&self, block: BlockId, executor: ExecutorId, held: bool) {
-        let mut table = lock(&self.0);
+    pub(crate) fn holders(&self, block: BlockId) -> Vec<Holder> {
+        lock(&self.table).get(&block).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn add_manager(&self, executor: ExecutorId, address: Address, memory: u64) {
+        self.announce(executor, Change::Added { address, memory });
+    }
+
+    pub(crate) fn update(&self, executor: ExecutorId, block: BlockId, place: Place) {
+        let mut table = lock(&self.table);
         let holders = table.entry(block).or_default();
-        holders.retain(|holder| *holder != executor);
-        holders.extend(held.then_some(executor));
+        holders.retain(|holder| holder.executor != executor);
+        let file = match &place {
+            Place::Memory(_) => Some(None),
+            Place::Disk(_, file) => Some(Some(file.clone())),
+            Place::Gone => None,
+        };
+        holders.extend(file.map(|file| Holder { executor, file }));
         if holders.is_empty() {
             table.remove(&block);
         }
+        self.announce(executor, Change::Block(block, place));
+    }
+
+    /// Stops naming the executors' copies, which they have been told to remove.
+    pub(crate) fn forget(&self, owner: Owner) {
+        let mut table = lock(&self.table);
+        let only_on_executors = |_: &_, holders: &mut Vec<Holder>| {
+            holders.retain(|holder| holder.executor == ExecutorId::DRIVER);
+            holders.is_empty()
+        };
+        table
+            .extract_if(owner.blocks(), only_on_executors)
+            .for_each(drop);
+    }
+
+    /// Forgets an executor's blocks, except for its partitions on disk if `files_outlive_it`.
+    pub(crate) fn forget_held_by(&self, executor: ExecutorId, files_outlive_it: bool) {
+        lock(&self.table).retain(|block, holders| {
+            let may_stay = files_outlive_it && matches!(block.0, Owner::Dataset(_));
+            holders
+                .retain(|holder| holder.executor != executor || may_stay && holder.file.is_some());
+            !holders.is_empty()
+        });
+    }
+
+    pub(crate) fn remove_manager(&self, executor: ExecutorId) {
+        self.announce(executor, Change::Removed);
+    }
+
+    fn announce(&self, executor: ExecutorId, change: Change) {
+        // After the stop nobody is listening.
+        let _ = self.announcer.send((executor, change));
     }
 }
 
-pub(crate) struct BlockManagerMaster {
-    locations: Arc<BlockLocations>,
+enum Change {
+    Added { address: Address, memory: u64 },
+    Block(BlockId, Place),
+    Removed,
+}
+
+struct Announcer {
     managers: HashMap<ExecutorId, BlockManagerId>,
     events: Events,
 }
 
-impl BlockManagerMaster {
-    pub(crate) fn new(locations: Arc<BlockLocations>, events: Events) -> Self {
-        Self {
-            locations,
-            managers: HashMap::new(),
-            events,
-        }
-    }
-}
-
-impl Endpoint for BlockManagerMaster {
-    type Request = Report;
+impl Endpoint for Announcer {
+    type Request = (ExecutorId, Change);
     type Reply = ();
 
-    fn receive(&mut self, report: Report) -> Result<()> {
-        match report {
-            Report::Started {
-                executor,
-                host,
-                memory,
-            } => {
-                let id = address_without_port(executor, host);
+    fn receive(&mut self, (executor, change): (ExecutorId, Change)) -> Result<()> {
+        let timestamp = self.events.clock.now() as i64;
+        match change {
+            Change::Added { address, memory } => {
+                let id = block_manager_id(executor, address);
                 self.managers.insert(executor, id.clone());
                 self.events.post(BlockManagerAdded {
                     block_manager_id: id,
                     max_memory: memory as i64,
-                    timestamp: self.events.now() as i64,
+                    timestamp,
                     max_on_heap_memory: Some(memory as i64),
                     max_off_heap_memory: Some(0),
                 });
             }
-            Report::Block {
-                executor,
-                block,
-                place,
-            } => {
-                let Some(manager) = self.managers.get(&executor) else {
-                    return Ok(());
-                };
-                self.locations
-                    .update(block, executor, !matches!(place, Place::Gone));
-                let mut info = BlockUpdatedInfo {
-                    block_manager_id: manager.clone(),
-                    block_id: block.to_string(),
-                    storage_level: StorageLevel {
-                        replication: 1,
-                        ..StorageLevel::default()
-                    },
-                    ..BlockUpdatedInfo::default()
-                };
-                match place {
-                    Place::Memory(size) => {
-                        (info.storage_level.use_memory, info.memory_size) = (true, size as i64)
-                    }
-                    Place::Disk(size) => {
-                        (info.storage_level.use_disk, info.disk_size) = (true, size as i64)
-                    }
-                    Place::Gone => {}
+            Change::Block(block, place) => {
+                if let Some(manager) = self.managers.get(&executor) {
+                    self.events.post(block_updated(manager, block, &place));
                 }
-                self.events.post(BlockUpdated { info });
+            }
+            Change::Removed => {
+                if let Some(block_manager_id) = self.managers.remove(&executor) {
+                    self.events.post(BlockManagerRemoved {
+                        block_manager_id,
+                        timestamp,
+                    });
+                }
             }
         }
         Ok(())
     }
+}
+
+fn block_updated(manager: &BlockManagerId, block: BlockId, place: &Place) -> BlockUpdated {
+    let mut info = BlockUpdatedInfo {
+        block_manager_id: manager.clone(),
+        block_id: block.to_string(),
+        storage_level: StorageLevel {
+            replication: 1,
+            ..StorageLevel::default()
+        },
+        ..BlockUpdatedInfo::default()
+    };
+    match *place {
+        Place::Memory(size) => {
+            (info.storage_level.use_memory, info.memory_size) = (true, size as i64)
+        }
+        Place::Disk(size, _) => (info.storage_level.use_disk, info.disk_size) = (true, size as i64),
+        Place::Gone => {}
+    }
+    BlockUpdated { info }
 }

@@ -1,4 +1,6 @@
-//! Values that the driver stores once, in pieces, and each executor decodes once.
+//! Values that the driver stores once, in pieces, and each executor fetches and decodes once.
+//!
+//! An executor keeps the pieces that it has fetched, so that the others can have them from it.
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -6,73 +8,108 @@ use std::sync::{Arc, Mutex};
 
 use super::block_manager::{BlockManager, StorageLevel};
 use super::block_manager_master::{BlockId, Owner};
-use super::serializer::{Chunk, Format};
+use super::ids::ExecutorId;
+use super::remote::Remote;
+use super::serializer::Chunk;
+use super::serializer_manager::SerializerManager;
 use super::{Data, Error, Result, lock};
 
-/// A value, once it has been decoded.
-type Slot = Option<Arc<dyn Any + Send + Sync>>;
+/// What a process has made of a broadcast's bytes. Tasks share one making, under its lock.
+pub(crate) type Slot = Arc<Mutex<Option<Arc<dyn Any + Send + Sync>>>>;
 
 pub(crate) struct BroadcastManager {
     blocks: Arc<BlockManager>,
-    format: Format,
+    serializers: Arc<SerializerManager>,
+    /// On an executor, with its id.
+    remote: Option<(Arc<Remote>, ExecutorId)>,
     piece_size: usize,
-    /// Each slot has a lock of its own, so that tasks share one decoding of a value.
-    slots: Mutex<HashMap<u32, Arc<Mutex<Slot>>>>,
+    slots: Mutex<HashMap<u32, Slot>>,
 }
 
 impl BroadcastManager {
-    pub(crate) fn new(blocks: Arc<BlockManager>, format: Format, piece_size: usize) -> Self {
+    pub(crate) fn new(
+        blocks: Arc<BlockManager>,
+        serializers: Arc<SerializerManager>,
+        remote: Option<(Arc<Remote>, ExecutorId)>,
+        piece_size: usize,
+    ) -> Self {
         Self {
             blocks,
-            format,
+            serializers,
+            remote,
             piece_size,
             slots: Mutex::default(),
         }
     }
 
     pub(crate) fn put<T: Data>(&self, id: u32, value: &T) -> Result<()> {
-        let bytes = self.format.encode(value)?.bytes;
+        self.put_bytes(id, &self.serializers.format.encode(value)?.bytes)
+    }
+
+    pub(crate) fn put_bytes(&self, id: u32, bytes: &[u8]) -> Result<()> {
         // Each piece says how many there are. The last is short, or empty.
-        let pieces = bytes.len() / self.piece_size + 1;
+        let pieces = (bytes.len() / self.piece_size + 1) as u32;
         let mut parts = bytes.chunks(self.piece_size);
-        for piece in 0..pieces as u32 {
-            let mut chunk = Some(Chunk {
-                records: pieces as u32,
+        (0..pieces).try_for_each(|piece| {
+            let chunk = Chunk {
+                records: pieces,
                 bytes: parts.next().unwrap_or_default().to_vec(),
-            });
-            let block = BlockId(Owner::Broadcast(id), piece);
-            self.blocks.put(block, StorageLevel::MemoryAndDisk, || {
-                Ok::<_, Error>(chunk.take())
-            })?;
-        }
-        Ok(())
+            };
+            self.store(BlockId(Owner::Broadcast(id), piece), chunk)
+        })
+    }
+
+    fn store(&self, block: BlockId, chunk: Chunk) -> Result<()> {
+        let mut chunk = Some(chunk);
+        let next = || Ok::<_, Error>(chunk.take());
+        let stored = self.blocks.put(block, StorageLevel::MemoryAndDisk, next);
+        stored.map(drop)
+    }
+
+    pub(crate) fn slot(&self, id: u32) -> Slot {
+        Arc::clone(lock(&self.slots).entry(id).or_default())
     }
 
     pub(crate) fn get<T: Data>(&self, id: u32) -> Result<Arc<T>> {
-        let slot = Arc::clone(lock(&self.slots).entry(id).or_default());
+        let slot = self.slot(id);
         let mut slot = lock(&slot);
         if let Some(value) = &*slot
             && let Ok(value) = Arc::clone(value).downcast()
         {
             return Ok(value);
         }
-        let value = Arc::new(self.format.decode::<T>(&self.join(id)?)?);
+        let value = Arc::new(self.serializers.format.decode::<T>(&self.bytes(id)?)?);
         *slot = Some(value.clone());
         Ok(value)
     }
 
-    fn join(&self, id: u32) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        for piece in 0.. {
-            let block = BlockId(Owner::Broadcast(id), piece);
-            let chunk = self.blocks.get(block).and_then(|mut chunks| chunks.next());
-            let chunk = chunk.ok_or_else(|| Error::Runtime(format!("block {block} is lost")))??;
-            bytes.extend_from_slice(&chunk.bytes);
-            if piece + 1 == chunk.records {
-                break;
-            }
+    pub(crate) fn bytes(&self, id: u32) -> Result<Vec<u8>> {
+        let piece = |index| self.piece(BlockId(Owner::Broadcast(id), index));
+        let Chunk { records, mut bytes } = piece(0)?;
+        // Executors that start together begin at different pieces, and so have some for each other.
+        let mut others = Vec::from_iter(1..records);
+        let start = self.remote.as_ref().map_or(0, |(_, own)| own.0 as usize);
+        others.rotate_left(start % (records as usize - 1).max(1));
+        for index in others {
+            let (part, at) = (piece(index)?.bytes, index as usize * self.piece_size);
+            bytes.resize(bytes.len().max(at + part.len()), 0);
+            bytes[at..at + part.len()].copy_from_slice(&part);
         }
         Ok(bytes)
+    }
+
+    fn piece(&self, block: BlockId) -> Result<Chunk> {
+        let lost = || Error::Runtime(format!("block {block} is lost"));
+        if let Some(own) = self.blocks.get(block).and_then(|mut chunks| chunks.next()) {
+            return own;
+        }
+        let (remote, own) = self.remote.as_ref().ok_or_else(lost)?;
+        let fetched = remote.block(*own, block, &self.serializers.broadcast)?;
+        // Reading to the end frees the connection for the next piece.
+        let chunks = fetched.ok_or_else(lost)?.collect::<Result<Vec<_>>>()?;
+        let chunk = chunks.into_iter().next().ok_or_else(lost)?;
+        self.store(block, chunk.clone())?;
+        Ok(chunk)
     }
 
     /// Drops the decoded copy. The next use decodes the pieces again.

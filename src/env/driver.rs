@@ -1,45 +1,36 @@
 //! The driver's env: an executor's parts, and the masters that they report to.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::block_manager::BlockManager;
-use super::block_manager_master::{self, BlockLocations, BlockManagerMaster};
-use super::broadcast_manager::BroadcastManager;
-use super::commit_coordinator::{CommitCoordinator, OutputCommitCoordinator};
-use super::conf::{self, Conf, keys};
+use super::assembly::Seat;
+use super::block_manager_master::BlockManagerMaster;
+use super::commit_coordinator::CommitCoordinator;
+use super::conf::Conf;
 use super::ids::ExecutorId;
-use super::local_dirs::LocalDirs;
-use super::memory_manager::MemoryManager;
+use super::map_output_tracker::MapOutputTracker;
+use super::network::Address;
 use super::rpc::RpcEnv;
-use super::security_manager::SecurityManager;
-use super::serializer::Format;
-use super::serializer_manager::SerializerManager;
-use super::shuffle::HashSeed;
-use super::{Env, Result, ShuffleManager, SortShuffleManager};
+use super::{Driver, Env, Inheritance, Parts, Result};
 use crate::BusHandle;
 use crate::events::SparkEvent;
 
-/// The driver's bus, and the clock that its events are stamped by.
-#[derive(Clone)]
-pub(crate) struct Events {
-    pub(crate) bus: BusHandle<SparkEvent>,
-    /// When the application started, since the Unix epoch.
+/// The time since the Unix epoch. It never steps back, whatever the system's clock does.
+#[derive(Clone, Copy)]
+pub(crate) struct Clock {
     start: Duration,
     started: Instant,
 }
 
-impl Events {
-    pub(crate) fn new(bus: BusHandle<SparkEvent>) -> Self {
+impl Clock {
+    pub(crate) fn start() -> Self {
         Self {
-            bus,
             start: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
             started: Instant::now(),
         }
     }
 
-    /// Milliseconds since the Unix epoch. They never step back, whatever the system's clock does.
+    /// In milliseconds.
     pub(crate) fn now(&self) -> u64 {
         (self.start + self.started.elapsed()).as_millis() as u64
     }
@@ -48,6 +39,20 @@ impl Events {
     pub(crate) fn instant(&self, millis: u64) -> Instant {
         self.started + Duration::from_millis(millis).saturating_sub(self.start)
     }
+}
+
+/// The driver's bus, and the clock that its events are stamped by.
+#[derive(Clone)]
+pub(crate) struct Events {
+    pub(crate) bus: BusHandle<SparkEvent>,
+    pub(crate) clock: Clock,
+}
+
+impl Events {
+    pub(crate) fn new(bus: BusHandle<SparkEvent>) -> Self {
+        let clock = Clock::start();
+        Self { bus, clock }
+    }
 
     /// Waits for room. Only a stopped bus refuses, and then nobody is listening.
     pub(crate) fn post(&self, event: impl Into<SparkEvent>) {
@@ -55,89 +60,57 @@ impl Events {
     }
 }
 
-type MakeShuffleManager = Box<dyn FnOnce(&[PathBuf]) -> Arc<dyn ShuffleManager> + Send>;
-
-/// The parts that users can add to or replace.
-pub(crate) struct Parts {
-    pub(crate) serializers: Vec<(String, Format)>,
-    pub(crate) shuffle_managers: Vec<(String, MakeShuffleManager)>,
+/// The tables of which an application has one.
+#[derive(Clone)]
+pub(crate) struct Masters {
+    pub(crate) map_outputs: Arc<MapOutputTracker>,
     pub(crate) commits: Arc<dyn CommitCoordinator>,
-}
-
-impl Default for Parts {
-    fn default() -> Self {
-        let sort = |name: &str| -> (_, MakeShuffleManager) {
-            (
-                name.to_owned(),
-                Box::new(|dirs| Arc::new(SortShuffleManager::new(dirs.to_vec()))),
-            )
-        };
-        Self {
-            serializers: Format::built_in(),
-            shuffle_managers: vec![sort("sort"), sort("tungsten-sort")],
-            commits: Arc::new(OutputCommitCoordinator::default()),
-        }
-    }
+    pub(crate) blocks: Arc<BlockManagerMaster>,
 }
 
 pub(crate) struct DriverEnv {
     pub(crate) rpc: RpcEnv,
-    pub(crate) block_locations: Arc<BlockLocations>,
+    pub(crate) masters: Masters,
+    pub(crate) inheritance: Inheritance,
     pub(crate) env: Arc<Env>,
 }
 
 impl DriverEnv {
-    /// `slots` is how many tasks share the memory.
-    pub(crate) fn start(conf: &Conf, parts: Parts, slots: u32, events: &Events) -> Result<Self> {
-        let executor = ExecutorId::DRIVER;
-        let security = SecurityManager::for_driver(conf);
-        let rpc = RpcEnv::default();
-        let format = conf::choose(conf, &keys::SERIALIZER, parts.serializers)?;
-        let make_shuffle_manager =
-            conf::choose(conf, &keys::SHUFFLE_MANAGER, parts.shuffle_managers)?;
-        let serializers = Arc::new(SerializerManager::new(conf, format.clone(), &security));
-
-        let block_locations = Arc::new(BlockLocations::default());
-        let master = BlockManagerMaster::new(Arc::clone(&block_locations), events.clone());
-        rpc.register(block_manager_master::ENDPOINT, |_| Ok(master))?;
-
-        let parents = conf
-            .optional(&keys::LOCAL_DIR)
-            .unwrap_or_else(|| vec![std::env::temp_dir()]);
-        let dirs = Arc::new(LocalDirs::create(&parents)?);
-        let budget = (conf.value(&keys::EXECUTOR_MEMORY) as f64
-            * conf.value(&keys::MEMORY_FRACTION)) as usize;
-        let memory = Arc::new(MemoryManager::new(
-            budget,
-            conf.value(&keys::STORAGE_FRACTION),
-        ));
-        let blocks = Arc::new(BlockManager::start(
-            executor,
-            &rpc,
-            memory.clone(),
-            dirs.clone(),
-            serializers.clone(),
-        )?);
-        let piece_size = conf.value(&keys::BROADCAST_BLOCK_SIZE) as usize;
-        let env = Env {
-            hash_seed: HashSeed::random(),
-            application: events.start.as_micros() as u64,
-            executor,
-            serializers,
-            memory,
-            allowance: (budget / 16 / slots as usize).clamp(4 << 10, 5 << 20),
-            broadcasts: BroadcastManager::new(Arc::clone(&blocks), format, piece_size),
-            blocks,
-            shuffles: make_shuffle_manager(dirs.paths()),
-            dirs,
+    /// `slots` tasks share the driver's `memory`.
+    pub(crate) fn start(
+        conf: &Conf,
+        parts: Parts,
+        (memory, slots): (u64, u32),
+        events: &Events,
+    ) -> Result<Self> {
+        let (executor, rpc) = (ExecutorId::DRIVER, RpcEnv::default());
+        let inheritance = Inheritance::new(conf, events.clock.start.as_micros() as u64);
+        let blocks = BlockManagerMaster::start(&rpc, events.clone())?;
+        let masters = Masters {
             map_outputs: Arc::default(),
-            commits: parts.commits,
+            commits: Arc::clone(&parts.commits),
+            blocks: Arc::clone(&blocks),
+        };
+        let seat = Seat {
+            executor,
+            memory,
+            slots,
+            driver: Driver::Here(masters.clone()),
+            reporter: Box::new(move |block, place| blocks.update(executor, block, place)),
         };
         Ok(Self {
+            env: Env::start(conf, parts, &inheritance, seat)?,
             rpc,
-            block_locations,
-            env: Arc::new(env),
+            masters,
+            inheritance,
         })
+    }
+
+    pub(crate) fn add_own_block_manager(&self, address: Address) {
+        let memory = self.env.memory.total() as u64;
+        self.masters
+            .blocks
+            .add_manager(self.env.executor, address, memory);
     }
 
     pub(crate) fn stop(&self) -> Result<()> {
@@ -152,6 +125,13 @@ impl DriverEnv {
             conf.set_pair(pair).unwrap();
         }
         let stopped_bus = crate::Bus::builder().build().unwrap().handle();
-        Self::start(&conf, Parts::default(), 1, &Events::new(stopped_bus)).unwrap()
+        let memory = conf.value(&super::conf::keys::EXECUTOR_MEMORY);
+        Self::start(
+            &conf,
+            Parts::default(),
+            (memory, 1),
+            &Events::new(stopped_bus),
+        )
+        .unwrap()
     }
 }

@@ -1,7 +1,7 @@
 //! The private directories for shuffle output, spills and cached blocks.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -64,12 +64,37 @@ impl LocalDirs {
 
     /// Removes the directories with all that is in them.
     pub(crate) fn remove(&self) -> Result<()> {
-        std::mem::take(&mut *lock(&self.owned))
-            .into_iter()
-            .try_for_each(|dir| {
-                let path = dir.path().to_owned();
-                dir.close().map_err(Error::io("remove", &path))
-            })
+        let owned = std::mem::take(&mut *lock(&self.owned));
+        owned.iter().try_for_each(|dir| {
+            remove_directory(dir.path()).map_err(Error::io("remove", dir.path()))
+        })
+    }
+}
+
+/// Removes a directory that others may be removing too, or that a killed task may still be adding
+/// its one file to.
+pub(crate) fn remove_directory(directory: &Path) -> io::Result<()> {
+    const TRIES: usize = 16;
+    let remove = || unless_gone(fs::remove_dir_all(directory));
+    (1..TRIES).fold(remove(), |removed, _| removed.or_else(|_| remove()))
+}
+
+/// Removes the files in `directory` whose names begin with `prefix`.
+pub(super) fn remove_files(directory: &Path, prefix: &str) -> io::Result<()> {
+    unless_gone(fs::read_dir(directory).and_then(|mut entries| {
+        entries.try_for_each(|entry| match entry? {
+            entry if entry.file_name().to_string_lossy().starts_with(prefix) => {
+                unless_gone(fs::remove_file(entry.path()))
+            }
+            _ => Ok(()),
+        })
+    }))
+}
+
+fn unless_gone(removed: io::Result<()>) -> io::Result<()> {
+    match removed {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
     }
 }
 
@@ -119,10 +144,35 @@ pub(crate) struct ScratchFile {
 }
 
 impl ScratchFile {
-    pub(crate) fn chunks(&self) -> Result<impl Iterator<Item = Result<Chunk>> + use<>> {
-        let path = self.path.to_path_buf();
-        let file = File::open(&path).map_err(Error::io("read", &path))?;
-        let frames = self.framing.reader(start_of(&path), file);
-        Ok(frames.map(move |chunk| chunk.map_err(Error::io("read", &path))))
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
     }
+
+    pub(crate) fn chunks(&self) -> Result<impl Iterator<Item = Result<Chunk>> + use<>> {
+        read(&self.path, &self.framing)
+    }
+
+    pub(crate) fn verify(&self) -> Result<()> {
+        verify(&self.path, &self.framing)
+    }
+}
+
+fn read(path: &Path, framing: &Framing) -> Result<impl Iterator<Item = Result<Chunk>> + use<>> {
+    let path = path.to_owned();
+    let file = File::open(&path).map_err(Error::io("read", &path))?;
+    let frames = framing.reader(start_of(&path), file);
+    Ok(frames.map(move |chunk| chunk.map_err(Error::io("read", &path))))
+}
+
+fn verify(path: &Path, framing: &Framing) -> Result<()> {
+    read(path, framing)?.try_for_each(|chunk| chunk.map(drop))
+}
+
+/// The chunks of another process's scratch file, if all of it is sound.
+pub(super) fn read_verified(
+    path: &Path,
+    framing: &Framing,
+) -> Result<impl Iterator<Item = Result<Chunk>> + use<>> {
+    verify(path, framing)?;
+    read(path, framing)
 }

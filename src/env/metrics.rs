@@ -14,7 +14,7 @@ use prometheus_client::registry::Registry;
 use super::conf::{Conf, keys};
 use super::ids::ExecutorId;
 use super::rpc::Endpoint;
-use super::{Error, Events, Result};
+use super::{Clock, Error, Result};
 
 pub(crate) const ENDPOINT: &str = "MetricsSystem";
 
@@ -55,7 +55,7 @@ pub(crate) struct MetricsSystem {
     sources: Vec<MetricSource>,
     namespace: String,
     executor: ExecutorId,
-    events: Events,
+    clock: Clock,
     csv: Option<(PathBuf, csv::Writer<File>)>,
     prometheus_file: Option<PathBuf>,
     period: Duration,
@@ -68,7 +68,7 @@ impl MetricsSystem {
         conf: &Conf,
         app_id: &str,
         executor: ExecutorId,
-        events: Events,
+        clock: Clock,
         sources: Vec<MetricSource>,
     ) -> Result<Self> {
         let open_csv = |directory: PathBuf| {
@@ -88,12 +88,15 @@ impl MetricsSystem {
             sources,
             namespace: namespace.replace("${spark.app.name}", &conf.required(&keys::APP_NAME)?),
             executor,
-            events,
+            clock,
             csv: conf
                 .optional(&keys::METRICS_CSV_DIRECTORY)
                 .map(open_csv)
                 .transpose()?,
-            prometheus_file: conf.optional(&keys::METRICS_PROMETHEUS_FILE),
+            // There is one such file, so it is the driver's.
+            prometheus_file: conf
+                .optional(&keys::METRICS_PROMETHEUS_FILE)
+                .filter(|_| executor == ExecutorId::DRIVER),
             period: conf.value(&keys::METRICS_PERIOD),
             reported: Instant::now(),
         };
@@ -120,7 +123,7 @@ impl MetricsSystem {
         if let Some((path, writer)) = &mut self.csv {
             let (prefix, time) = (
                 format!("{}.{}", self.namespace, self.executor),
-                self.events.now(),
+                self.clock.now(),
             );
             write_rows(writer, &prefix, time, &samples).map_err(Error::io("write", path))?;
         }

@@ -3,6 +3,7 @@
 //! A job's author needs none of this, except to replace a part: see [`Serializer`],
 //! [`ShuffleManager`] and [`commit_coordinator::CommitCoordinator`].
 
+pub(crate) mod assembly;
 pub(crate) mod block_manager;
 pub(crate) mod block_manager_master;
 mod broadcast_manager;
@@ -13,22 +14,32 @@ mod driver;
 pub(crate) mod error;
 pub(crate) mod heap_size;
 pub mod ids;
-mod local_dirs;
+pub(crate) mod local_dirs;
 pub mod map_output_tracker;
 pub mod map_status;
 mod memory_manager;
 pub(crate) mod metrics;
+pub(crate) mod network;
+pub(crate) mod remote;
+pub(crate) mod requests;
 pub(crate) mod rpc;
-mod security_manager;
+pub(crate) mod security_manager;
 pub(crate) mod serializer;
 mod serializer_manager;
 pub(crate) mod shuffle;
+pub(crate) mod shuffle_service;
 pub(crate) mod source;
 pub(crate) mod task_context;
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub(crate) use driver::{DriverEnv, Events, Parts};
+use block_manager_master::{BlockId, Owner};
+use ids::{DatasetId, ShuffleId, StageId, TaskId};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use assembly::{Inheritance, Parts};
+pub(crate) use driver::{Clock, DriverEnv, Events, Masters};
 /// The crate through which a [`Serializer`] sees values.
 pub use erased_serde;
 pub(crate) use error::{Error, Result, panic_message};
@@ -53,8 +64,78 @@ pub(crate) struct Env {
     pub(crate) blocks: Arc<block_manager::BlockManager>,
     pub(crate) broadcasts: broadcast_manager::BroadcastManager,
     pub(crate) shuffles: Arc<dyn ShuffleManager>,
-    pub(crate) map_outputs: Arc<map_output_tracker::MapOutputTracker>,
-    pub(crate) commits: Arc<dyn commit_coordinator::CommitCoordinator>,
+    pub(crate) driver: Driver,
+}
+
+/// Where the application's masters are.
+pub(crate) enum Driver {
+    Here(Masters),
+    Remote(Arc<remote::Remote>),
+}
+
+/// What every process is told to free.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Garbage {
+    Shuffle(ShuffleId),
+    Cache(DatasetId),
+    Broadcast(u32),
+}
+
+impl Garbage {
+    pub(crate) fn owner(self) -> Option<Owner> {
+        match self {
+            Self::Shuffle(_) => None,
+            Self::Cache(dataset) => Some(Owner::Dataset(dataset)),
+            Self::Broadcast(id) => Some(Owner::Broadcast(id)),
+        }
+    }
+}
+
+impl Env {
+    pub(crate) fn can_commit(&self, stage: StageId, partition: u32, task: TaskId) -> Result<bool> {
+        match &self.driver {
+            Driver::Here(masters) => Ok(masters.commits.can_commit(stage, partition, task)),
+            Driver::Remote(remote) => {
+                remote.ask_driver(requests::Request::CanCommit(stage, partition, task))
+            }
+        }
+    }
+
+    /// A cached partition, from this process or else from another.
+    pub(crate) fn cached(&self, block: BlockId) -> Result<Option<block_manager::Chunks>> {
+        match (self.blocks.get(block), &self.driver) {
+            (None, Driver::Remote(remote)) => {
+                remote.block(self.executor, block, &self.serializers.cache)
+            }
+            (own, _) => Ok(own),
+        }
+    }
+
+    /// Frees this process's share of `garbage`.
+    pub(crate) fn free(&self, garbage: Garbage) -> Result<()> {
+        match garbage {
+            Garbage::Shuffle(shuffle) => {
+                if let Driver::Remote(remote) = &self.driver {
+                    remote.map_outputs.unregister_shuffle(shuffle);
+                }
+                remove_shuffle(&*self.shuffles, shuffle)?;
+            }
+            Garbage::Cache(dataset) => self.blocks.remove_all(Owner::Dataset(dataset)),
+            Garbage::Broadcast(id) => self.broadcasts.destroy(id),
+        }
+        Ok(())
+    }
+}
+
+fn remove_shuffle(manager: &dyn ShuffleManager, shuffle: ShuffleId) -> Result<()> {
+    let removed = manager.remove(shuffle);
+    removed.map_err(|error| Error::Runtime(format!("cannot remove shuffle {shuffle}: {error}")))
+}
+
+/// The file that this process runs.
+pub(crate) fn this_program() -> Result<PathBuf> {
+    std::env::current_exe()
+        .map_err(|error| Error::Runtime(format!("cannot find this program's file: {error}")))
 }
 
 /// Locks state that a panic leaves usable.

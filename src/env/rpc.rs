@@ -4,7 +4,6 @@
 //! serves the queue. [`EndpointRef::send_here`] lets the sender do so, which saves two thread
 //! hand-offs for every task.
 
-use std::any::Any;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
@@ -212,7 +211,7 @@ impl<Q: Send + 'static, R: Send + 'static> EndpointRef<Q, R> {
     }
 }
 
-trait AnyInbox: Any + Send + Sync {
+trait AnyInbox: Send + Sync {
     fn close(&self);
 }
 
@@ -284,22 +283,6 @@ impl RpcEnv {
         Ok(address)
     }
 
-    pub(crate) fn lookup<Q: Send + 'static, R: Send + 'static>(
-        &self,
-        name: &str,
-    ) -> Result<EndpointRef<Q, R>> {
-        let endpoints = lock(&self.endpoints);
-        let found = endpoints.iter().find(|endpoint| endpoint.name == name);
-        found
-            .and_then(|found| {
-                (found.inbox.clone() as Arc<dyn Any + Send + Sync>)
-                    .downcast()
-                    .ok()
-            })
-            .map(EndpointRef)
-            .ok_or_else(|| Error::Runtime(format!("there is no endpoint called {name}")))
-    }
-
     /// Waits until the endpoint has handled its queue and stopped. Does nothing a second time.
     pub(crate) fn stop(&self, name: &str) {
         let found = lock(&self.endpoints)
@@ -362,15 +345,15 @@ mod tests {
 
     fn start() -> (RpcEnv, EndpointRef<Script, u32>, mpsc::Receiver<String>) {
         let (rpc, (calls, heard)) = (RpcEnv::default(), mpsc::channel());
-        rpc.register("probe", |_| {
-            Ok(Probe {
-                count: 0,
-                due: None,
-                calls,
+        let probe = rpc
+            .register("probe", |_| {
+                Ok(Probe {
+                    count: 0,
+                    due: None,
+                    calls,
+                })
             })
-        })
-        .unwrap();
-        let probe = rpc.lookup("probe").unwrap();
+            .unwrap();
         (rpc, probe, heard)
     }
 
@@ -396,7 +379,6 @@ mod tests {
         rpc.stop("probe");
         assert_eq!(heard.iter().collect::<Vec<_>>(), ["stop at 1002"]);
         assert!(matches!(probe.send(increment()), Err(Error::Stopped)));
-        assert!(rpc.lookup::<Script, u32>("probe").is_err());
     }
 
     #[test]

@@ -4,8 +4,8 @@ use std::any::type_name;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::{Error, Result};
 
@@ -63,9 +63,10 @@ pub(crate) enum Format {
 }
 
 /// Records as bytes. The count is kept because a record can take no bytes at all.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Chunk {
     pub(crate) records: u32,
+    #[serde(with = "serde_bytes")]
     pub(crate) bytes: Vec<u8>,
 }
 

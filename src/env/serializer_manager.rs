@@ -19,6 +19,7 @@ use chacha20poly1305::aead::{AeadInOut, Generate};
 use chacha20poly1305::{XChaCha20Poly1305, XNonce};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::block_manager_master::Owner;
 use super::compression::Compression;
 use super::conf::{Conf, keys};
 use super::security_manager::SecurityManager;
@@ -52,6 +53,13 @@ impl SerializerManager {
             spill: framing(&keys::SPILL_COMPRESS),
             broadcast: framing(&keys::BROADCAST_COMPRESS),
             cache: framing(&keys::RDD_COMPRESS),
+        }
+    }
+
+    pub(crate) fn for_blocks_of(&self, owner: Owner) -> &Framing {
+        match owner {
+            Owner::Dataset(_) => &self.cache,
+            Owner::Broadcast(_) => &self.broadcast,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use super::ids::{ShuffleId, StageId, TaskId};
 use super::map_output_tracker::ShuffleBlock;
@@ -40,13 +40,20 @@ impl From<Error> for TaskError {
     }
 }
 
+/// What passes between a running task and other threads.
+#[derive(Default)]
+pub(crate) struct Signals {
+    pub(crate) killed: AtomicBool,
+    pub(crate) records_read: AtomicU64,
+}
+
 pub(crate) struct TaskContext {
     pub(crate) env: Arc<Env>,
     pub(crate) id: TaskId,
     pub(crate) stage: StageId,
     pub(crate) partition: u32,
     pub(crate) attempt: u32,
-    pub(crate) killed: Arc<AtomicBool>,
+    pub(crate) signals: Arc<Signals>,
     pub(crate) metrics: RefCell<TaskMetrics>,
     /// An error that cut short an iterator given to the job's code. It is the task's true outcome,
     /// whatever that code makes of the records it did get.
@@ -59,10 +66,16 @@ impl TaskContext {
     }
 
     pub(crate) fn is_killed(&self) -> bool {
-        self.killed.load(Ordering::Relaxed)
+        self.signals.killed.load(Ordering::Relaxed)
     }
 
+    /// Called between batches. It also shows how far the task has come.
     pub(crate) fn check_alive(&self) -> TaskResult<()> {
+        let metrics = self.metrics.borrow();
+        let records = metrics.input.records_read + metrics.shuffle_read.records_read;
+        self.signals
+            .records_read
+            .store(records as u64, Ordering::Relaxed);
         if self.is_killed() {
             Err(TaskError::Killed)
         } else {

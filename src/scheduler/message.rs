@@ -193,6 +193,23 @@ pub struct Task<P> {
     pub epoch: u64,
 }
 
+impl<P> Task<P> {
+    /// The same task, with its plan in another form.
+    pub fn with_plan<Q>(self, plan: Q) -> Task<Q> {
+        Task {
+            id: self.id,
+            executor: self.executor,
+            plan,
+            shuffle: self.shuffle,
+            stage: self.stage,
+            stage_attempt: self.stage_attempt,
+            partition: self.partition,
+            attempt: self.attempt,
+            epoch: self.epoch,
+        }
+    }
+}
+
 /// How a task ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskReport<R> {

@@ -1,6 +1,6 @@
 //! The example programs, which `cargo test` builds when it is given no target.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-fn program(name: &str) -> PathBuf {
+pub fn program(name: &str) -> PathBuf {
     let tests = std::env::current_exe().unwrap();
     let path = tests
         .ancestors()
@@ -39,15 +39,21 @@ impl Run {
         self.0.path().join(name)
     }
 
-    fn command(&self, program: impl AsRef<OsStr>) -> Command {
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.0.path());
         command
     }
 
     fn example(&self, name: &str, settings: &[&str]) -> Command {
-        let mut command = self.command(program(name));
+        self.through(&[program(name).into()], settings)
+    }
+
+    /// `words` end in the example.
+    fn through(&self, words: &[OsString], settings: &[&str]) -> Command {
+        let mut command = self.command(&words[0]);
         command
+            .args(&words[1..])
             .args(settings.iter().flat_map(|pair| ["--conf", pair]))
             .args(["in", "out"]);
         command
@@ -55,17 +61,34 @@ impl Run {
 
     /// Runs an example, which must succeed in silence, and returns what it wrote.
     pub fn output_of(&self, name: &str, settings: &[&str]) -> String {
+        self.silent_output(self.example(name, settings))
+    }
+
+    fn silent_output(&self, mut command: Command) -> String {
         let Output {
             status,
             stdout,
             stderr,
-        } = self.example(name, settings).output().unwrap();
+        } = command.output().unwrap();
         assert!(
             status.success() && stdout.is_empty() && stderr.is_empty(),
             "{}",
             String::from_utf8_lossy(&stderr)
         );
         read_output(&self.path("out"))
+    }
+}
+
+/// Checks that each example, started by `words` with `settings`, writes what it does on `local[2]`.
+#[cfg(target_os = "linux")]
+pub fn assert_same_output_as_local(words: impl Fn(&str) -> Vec<OsString>, settings: &[&str]) {
+    let links = String::from_iter((0..3000u64).map(|n| format!("p{} p{}\n", n % 300, n * n % 211)));
+    let splits = ["spark.files.maxPartitionBytes=8k"];
+    for name in ["wordcount", "sort", "pagerank"] {
+        let local = Run::on(&links).output_of(name, &["spark.master=local[2]", splits[0]]);
+        let run = Run::on(&links);
+        let output = run.silent_output(run.through(&words(name), &[settings, &splits].concat()));
+        assert!(output == local && local.lines().count() >= 300, "{name}");
     }
 }
 

@@ -19,7 +19,11 @@ fn the_jobs_error_carries_the_tasks_message_after_the_masters_attempts() {
                 text.parse::<u8>()
             }
         };
-        Ok(plan.parallelize(["x"], 1).try_map(parse).count())
+        Ok(plan
+            .parallelize([()], 1)
+            .map(|()| "x")
+            .try_map(parse)
+            .count())
     }
     for (master, attempts) in [("local[2]", 1), ("local[2,3]", 3)] {
         let context = builder(master, &["spark.task.maxFailures=9"])
@@ -40,7 +44,10 @@ fn the_jobs_error_carries_the_tasks_message_after_the_masters_attempts() {
 #[test]
 fn an_error_before_map_partitions_is_not_taken_for_the_end() {
     fn summed(plan: &Plan, unwraps: bool) -> Result<Action<Vec<u8>>> {
-        let numbers = plan.parallelize(["x"], 1).try_map(str::parse::<u8>);
+        let numbers = plan
+            .parallelize([()], 1)
+            .map(|()| "x")
+            .try_map(str::parse::<u8>);
         Ok(numbers
             .map_partitions(move |all| {
                 [if unwraps {

@@ -1,6 +1,8 @@
 //! The runtime, through the context.
 
 mod caching;
+#[cfg(target_os = "linux")]
+mod cluster;
 mod examples;
 mod failures;
 #[cfg(feature = "cli")]

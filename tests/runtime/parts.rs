@@ -133,10 +133,10 @@ impl MapOutputWriter for Pending {
 fn a_shuffle_manager_of_ones_own_holds_the_output_until_it_is_not_needed() {
     let outputs = Outputs::default();
     let start = |room| {
-        let manager = InMemory(outputs.clone(), room);
+        let kept = outputs.clone();
         builder("local[2]", &["spark.shuffle.manager=mine"])
             .plan(shuffled)
-            .shuffle_manager("mine", |_| manager)
+            .shuffle_manager("mine", move |_| InMemory(kept.clone(), room))
             .start()
             .unwrap()
     };

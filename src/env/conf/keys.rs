@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Master;
+use super::master::{MOST_WORKERS, Master};
 use crate::env::compression::Compression;
 use crate::eventlog::{Codec, Redactor};
 
@@ -49,6 +49,7 @@ keys! {
     KILL_TIMEOUT: Duration = millis("spark.task.reaper.killTimeout", "10s");
 
     EXECUTOR_MEMORY: u64 = mebibytes("spark.executor.memory", "1g");
+    DRIVER_MEMORY: u64 = mebibytes("spark.driver.memory", "1g");
     MEMORY_FRACTION: f64 = fraction("spark.memory.fraction", "0.6");
     STORAGE_FRACTION: f64 = fraction("spark.memory.storageFraction", "0.5");
     LOCAL_DIR: Vec<PathBuf> = paths("spark.local.dir");
@@ -68,8 +69,37 @@ keys! {
     TASK_CPUS: u32 = count("spark.task.cpus", "1");
     STAGE_ATTEMPTS: u32 = count("spark.stage.maxConsecutiveAttempts", "4");
 
+    EXECUTOR_INSTANCES: u32 = workers("spark.executor.instances", "2");
+    EXECUTOR_CORES: u32 = workers("spark.executor.cores", "1");
+    MEMORY_OVERHEAD: u64 = mebibytes("spark.executor.memoryOverhead");
+    EXECUTOR_COMMAND: Vec<String> = words("spark.executor.command");
+    SLURM_OPTIONS: Vec<String> = words("spark.slurm.options");
+    START_ATTEMPTS: u32 = count("spark.executor.maxNumFailures", "3");
+    READY_RATIO: f64 = fraction("spark.scheduler.minRegisteredResourcesRatio", "0");
+    READY_TIMEOUT: Duration = millis("spark.scheduler.maxRegisteredResourcesWaitingTime", "30s");
+
+    DRIVER_HOST: String = text("spark.driver.host");
+    DRIVER_BIND_ADDRESS: String = text("spark.driver.bindAddress");
+    DRIVER_PORT: u16 = short("spark.driver.port", "0");
+    BLOCK_MANAGER_PORT: u16 = short("spark.blockManager.port", "0");
+    PORT_RETRIES: u16 = short("spark.port.maxRetries", "16");
+    NETWORK_TIMEOUT: Duration = period("spark.network.timeout", "120s");
+    HEARTBEAT_INTERVAL: Duration = beat("spark.executor.heartbeatInterval", "10s");
+    MESSAGE_SIZE: u64 = mebibytes("spark.rpc.message.maxSize", "128m");
+    MAX_IN_FLIGHT: u64 = mebibytes("spark.reducer.maxSizeInFlight", "48m");
+    FETCH_RETRIES: u16 = short("spark.shuffle.io.maxRetries", "3");
+    FETCH_RETRY_WAIT: Duration = seconds("spark.shuffle.io.retryWait", "5s");
+    SECRET_FILE: PathBuf = path("spark.authenticate.secret.file");
+    DRIVER_SECRET_FILE: PathBuf = path("spark.authenticate.secret.driver.file");
+    EXECUTOR_SECRET_FILE: PathBuf = path("spark.authenticate.secret.executor.file");
+
+    SHUFFLE_SERVICE: bool = flag("spark.shuffle.service.enabled", "false");
+    SHUFFLE_SERVICE_PORT: u16 = short("spark.shuffle.service.port", "0");
+    SERVICE_SERVES_CACHE: bool = flag("spark.shuffle.service.fetch.rdd.enabled", "false");
+    SERVICE_TIMEOUT: Duration = millis("spark.shuffle.registration.timeout", "15s");
+    FETCH_FAILURE_LOSES_HOST: bool = flag("spark.files.fetchFailure.unRegisterOutputOnHost", "false");
+
     TASK_MAX_FAILURES: u32 = count("spark.task.maxFailures", "4");
-    NETWORK_TIMEOUT: Duration = seconds("spark.network.timeout", "120s");
     LOCALITY_WAIT: Duration = millis("spark.locality.wait", "3s");
     LOCALITY_WAIT_PROCESS: Duration = millis("spark.locality.wait.process");
     LOCALITY_WAIT_NODE: Duration = millis("spark.locality.wait.node");
@@ -181,10 +211,27 @@ fn redactor(text: &str) -> Parsed<Redactor> {
         .map_err(|error| format!("a regular expression without look-around: {error}"))
 }
 
+fn words(text: &str) -> Parsed<Vec<String>> {
+    let words = shlex::split(text).filter(|words| !words.is_empty());
+    words.ok_or("words, quoted as for a shell".into())
+}
+
+fn count_up_to(text: &str, most: u32) -> Parsed<u32> {
+    let count = text.parse().ok().filter(|count| (1..=most).contains(count));
+    count.ok_or_else(|| format!("a whole number from 1 to {most}"))
+}
+
 fn count(text: &str) -> Parsed<u32> {
-    const MAX: u32 = 10_000_000;
-    let count = text.parse().ok().filter(|count| (1..=MAX).contains(count));
-    count.ok_or_else(|| format!("a whole number from 1 to {MAX}"))
+    count_up_to(text, 10_000_000)
+}
+
+fn workers(text: &str) -> Parsed<u32> {
+    count_up_to(text, MOST_WORKERS)
+}
+
+fn short(text: &str) -> Parsed<u16> {
+    text.parse()
+        .or(Err("a whole number from 0 to 65535".into()))
 }
 
 fn fraction(text: &str) -> Parsed<f64> {
@@ -261,6 +308,12 @@ fn period(text: &str) -> Parsed<Duration> {
     Some(seconds(text)?)
         .filter(|time| time.as_secs() >= 1)
         .ok_or("a time of 1s or more".into())
+}
+
+fn beat(text: &str) -> Parsed<Duration> {
+    Some(millis(text)?)
+        .filter(|time| time.as_millis() >= 1)
+        .ok_or("a time of 1ms or more".into())
 }
 
 #[cfg(test)]

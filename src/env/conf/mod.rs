@@ -94,6 +94,10 @@ impl Conf {
             .map(|(key, value)| (*key, value.as_str()))
     }
 
+    pub(crate) fn is_set<T>(&self, key: &Key<T>) -> bool {
+        self.values.contains_key(key.name)
+    }
+
     /// The value of a key that has no default.
     pub(crate) fn optional<T>(&self, key: &Key<T>) -> Option<T> {
         self.get(key.name)
@@ -113,6 +117,13 @@ impl Conf {
 }
 
 fn unknown_key(key: &str) -> Error {
+    if key == "spark.authenticate.secret" {
+        return Error::Conf(format!(
+            "{key} is not taken, since settings show in command lines and events; \
+             leave it out to have a secret made, or use {}",
+            keys::SECRET_FILE.name
+        ));
+    }
     let names = || keys::ALL.iter().map(|known| known.name);
     let nearest = names()
         .min_by_key(|name| strsim::levenshtein(name, key))

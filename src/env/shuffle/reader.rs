@@ -2,10 +2,13 @@
 
 use std::io::{self, Read};
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
 use super::MapOutputId;
+use super::fetcher::{self, RemoteBlock};
+use crate::env::Driver;
 use crate::env::ids::ShuffleId;
 use crate::env::map_output_tracker::ShuffleBlock;
 use crate::env::serializer::Chunk;
@@ -18,16 +21,19 @@ pub(crate) fn read<T: DeserializeOwned>(
     shuffle: ShuffleId,
     reducer: u32,
 ) -> TaskResult<Source<T>> {
-    let outputs = task
-        .env
-        .map_outputs
-        .outputs(shuffle)
-        .map_err(|error| fetch_failure(shuffle, None, error.to_string()))?;
+    let outputs = match &task.env.driver {
+        Driver::Here(masters) => masters.map_outputs.outputs(shuffle),
+        Driver::Remote(remote) => remote.outputs(shuffle)?,
+    };
+    let outputs = outputs.map_err(|error| fetch_failure(shuffle, None, error.to_string()))?;
     let blocks: Vec<_> = outputs.blocks(reducer..reducer + 1).collect();
+    let blocks: Box<dyn Iterator<Item = _>> = match &task.env.driver {
+        Driver::Here(_) => Box::new(blocks.into_iter().map(|block| (block, None))),
+        Driver::Remote(remote) => Box::new(fetcher::fetch(task, remote, shuffle, blocks)),
+    };
     let owner = Rc::clone(task);
     let chunks = blocks
-        .into_iter()
-        .flat_map(move |block| read_block(Rc::clone(&owner), shuffle, block));
+        .flat_map(move |(block, fetched)| read_block(Rc::clone(&owner), shuffle, block, fetched));
     Ok(source::decode(&task.env.serializers.format, chunks))
 }
 
@@ -43,30 +49,37 @@ fn read_block(
     task: Rc<TaskContext>,
     shuffle: ShuffleId,
     block: ShuffleBlock,
+    fetched: Option<RemoteBlock>,
 ) -> impl Iterator<Item = TaskResult<Chunk>> {
     let output = MapOutputId {
         shuffle,
         map: block.map_id,
     };
-    let (frames, unopened) = match task.env.shuffles.open(output, block.reducer) {
+    let bytes = match fetched {
+        Some(fetched) => {
+            task.metrics().shuffle_read.remote_blocks_fetched += 1;
+            Ok(Bytes::Remote(fetched, Duration::ZERO))
+        }
+        None => {
+            task.metrics().shuffle_read.local_blocks_fetched += 1;
+            let opened = task.env.shuffles.open(output, block.reducer);
+            opened.map(Bytes::Local)
+        }
+    };
+    let (frames, unopened) = match bytes {
         Ok(bytes) => {
-            let bytes = Counted {
+            let counted = Counted {
                 bytes,
                 task: Rc::clone(&task),
             };
+            let start = output.start_of_block(block.reducer);
             (
-                Some(
-                    task.env
-                        .serializers
-                        .shuffle
-                        .reader(output.start_of_block(block.reducer), bytes),
-                ),
+                Some(task.env.serializers.shuffle.reader(start, counted)),
                 None,
             )
         }
         Err(error) => (None, Some(Err(error))),
     };
-    task.metrics().shuffle_read.local_blocks_fetched += 1;
     frames
         .into_iter()
         .flatten()
@@ -80,16 +93,37 @@ fn read_block(
         })
 }
 
+enum Bytes {
+    Local(Box<dyn Read>),
+    /// With the time waited that the metrics, which count milliseconds, do not show yet.
+    Remote(RemoteBlock, Duration),
+}
+
 /// Adds what is read to the task's metrics.
 struct Counted {
-    bytes: Box<dyn Read>,
+    bytes: Bytes,
     task: Rc<TaskContext>,
 }
 
 impl Read for Counted {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.bytes.read(buffer)?;
-        self.task.metrics().shuffle_read.local_bytes_read += read as i64;
-        Ok(read)
+        match &mut self.bytes {
+            Bytes::Local(bytes) => {
+                let read = bytes.read(buffer)?;
+                self.task.metrics().shuffle_read.local_bytes_read += read as i64;
+                Ok(read)
+            }
+            Bytes::Remote(bytes, waited) => {
+                let began = Instant::now();
+                let read = bytes.read(buffer)?;
+                *waited += began.elapsed();
+                let millis = waited.as_millis() as u64;
+                *waited -= Duration::from_millis(millis);
+                let metrics = &mut self.task.metrics().shuffle_read;
+                metrics.remote_bytes_read += read as i64;
+                metrics.fetch_wait_time += millis as i64;
+                Ok(read)
+            }
+        }
     }
 }

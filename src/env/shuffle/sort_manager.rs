@@ -17,6 +17,7 @@ use tempfile::TempPath;
 
 use super::{MapOutputId, MapOutputWriter, ShuffleManager};
 use crate::env::ids::ShuffleId;
+use crate::env::local_dirs::remove_directory;
 
 /// The shuffle manager named `sort` and `tungsten-sort`.
 #[derive(Debug)]
@@ -80,9 +81,8 @@ impl ShuffleManager for SortShuffleManager {
     }
 
     fn remove(&self, shuffle: ShuffleId) -> io::Result<()> {
-        let dirs = self.dirs.iter().map(|dir| shuffle_dir(dir, shuffle));
-        dirs.filter(|dir| dir.exists())
-            .try_for_each(|dir| fs::remove_dir_all(&dir).map_err(naming(&dir)))
+        let mut dirs = self.dirs.iter().map(|dir| shuffle_dir(dir, shuffle));
+        dirs.try_for_each(|dir| remove_directory(&dir).map_err(naming(&dir)))
     }
 }
 

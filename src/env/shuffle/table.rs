@@ -1,6 +1,6 @@
 //! The hash table in which the values of equal keys are combined.
 
-use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::hash::{Hash, Hasher};
 use std::hint::black_box;
 
 use foldhash::SharedSeed;
@@ -20,8 +20,8 @@ const KEYS_IN_CACHE: usize = 4096;
 pub(crate) struct HashSeed(SharedSeed);
 
 impl HashSeed {
-    pub(crate) fn random() -> Self {
-        Self(SharedSeed::from_u64(RandomState::new().hash_one(())))
+    pub(crate) fn new(random: u64) -> Self {
+        Self(SharedSeed::from_u64(random))
     }
 }
 

@@ -138,7 +138,7 @@ impl Accumulators {
     /// For a dataset that will never be computed again.
     pub(crate) fn forget(&self, owner: Owner) {
         lock(&self.counted)
-            .extract_if(BlockId(owner, 0)..=BlockId(owner, u32::MAX), |_| true)
+            .extract_if(owner.blocks(), |_| true)
             .for_each(drop);
     }
 }

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use super::accumulators::Accumulators;
 use super::executor::Finished;
-use super::{Backend, Code};
-use crate::env::block_manager_master::{BlockId, BlockLocations, Owner};
+use super::{Backend, Code, Dismissal};
+use crate::env::block_manager_master::{BlockId, BlockManagerMaster, Owner};
 use crate::env::ids::{DatasetId, ExecutorId, JobId, ShuffleId};
 use crate::env::rpc::{Endpoint, EndpointRef, RpcEnv};
 use crate::env::serializer::Chunk;
-use crate::env::{DriverEnv, Env, Error, Events, Result};
+use crate::env::{DriverEnv, Env, Error, Events, Garbage, Result};
 use crate::scheduler::{Action, CacheLocations, Cancel, Input, Job, Scheduler, SchedulerConfig};
 
 const ENDPOINT: &str = "DAGScheduler";
@@ -23,6 +23,8 @@ pub(super) enum Message {
     /// The endpoint gives the job its id.
     Submit(Job<Code>, SyncSender<Result<Vec<(u32, Chunk)>>>),
     Finished(Finished),
+    /// No task will ever run again, for this reason.
+    Abandon(String),
     Other(Input<Code, Chunk>),
 }
 
@@ -41,20 +43,21 @@ struct SchedulerEndpoint {
     accumulators: Arc<Accumulators>,
     waiters: HashMap<JobId, Waiter>,
     next_job: u32,
-    /// Set by a panic, after which the machine's state cannot be trusted.
-    crash: Option<String>,
+    /// Why no job can run any more: a panic, after which the machine's state cannot be trusted, or
+    /// the lack of any executor.
+    breakdown: Option<String>,
 }
 
 impl SchedulerEndpoint {
     fn handle(&mut self, input: Input<Code, Chunk>) {
-        if let Some(crash) = &self.crash {
+        if let Some(breakdown) = &self.breakdown {
             for (_, waiter) in self.waiters.drain() {
-                let _ = waiter.caller.send(Err(Error::Runtime(crash.clone())));
+                let _ = waiter.caller.send(Err(Error::Runtime(breakdown.clone())));
             }
             return;
         }
         self.machine
-            .handle(self.events.now(), input, &mut self.actions);
+            .handle(self.events.clock.now(), input, &mut self.actions);
         for action in self.actions.drain(..) {
             match action {
                 Action::Post(event) => self.events.post(event),
@@ -80,13 +83,18 @@ impl SchedulerEndpoint {
                     }
                 }
                 Action::DiscardCached(dataset) => {
-                    self.env.blocks.remove_all(Owner::Dataset(dataset))
+                    self.backend.free(Garbage::Cache(dataset));
+                    self.env.blocks.remove_all(Owner::Dataset(dataset));
                 }
-                // The driver's own executor is never refused, lost or forgotten.
-                Action::RefuseExecutor { .. }
-                | Action::ReplaceExecutor(_)
-                | Action::ExecutorRemoved(_)
-                | Action::Reregister(_) => {}
+                Action::RefuseExecutor { executor, reason } => {
+                    self.backend.dismiss(executor, Dismissal::Refused(reason));
+                }
+                Action::ReplaceExecutor(executor) => {
+                    let dismissal = Dismissal::Replaced("tasks had failed on it");
+                    self.backend.dismiss(executor, dismissal);
+                }
+                // The backend forgets an executor's blocks, and never takes it back.
+                Action::ExecutorRemoved(_) | Action::Reregister(_) => {}
             }
         }
     }
@@ -114,6 +122,13 @@ impl Endpoint for SchedulerEndpoint {
                 self.accumulators.add_once(persisted);
                 Input::TaskEnded(report)
             }
+            Message::Abandon(reason) => {
+                // The machine ends the jobs in the events; their callers are told the true reason.
+                let waiters = std::mem::take(&mut self.waiters);
+                self.handle(Input::Stop);
+                (self.waiters, self.breakdown) = (waiters, Some(reason));
+                Input::Stop
+            }
             Message::Other(input) => input,
         };
         self.handle(input);
@@ -121,12 +136,12 @@ impl Endpoint for SchedulerEndpoint {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        let tick = if self.crash.is_none() {
+        let tick = if self.breakdown.is_none() {
             self.machine.next_tick()
         } else {
             None
         };
-        tick.map(|millis| self.events.instant(millis))
+        tick.map(|millis| self.events.clock.instant(millis))
     }
 
     fn on_deadline(&mut self) -> Result<()> {
@@ -135,14 +150,15 @@ impl Endpoint for SchedulerEndpoint {
     }
 
     fn on_error(&mut self, error: &Error) {
-        self.crash = Some(format!("the scheduler has failed: {error}"));
+        self.breakdown = Some(format!("the scheduler has failed: {error}"));
         self.handle(Input::Stop);
     }
 }
 
-impl CacheLocations for BlockLocations {
+impl CacheLocations for BlockManagerMaster {
     fn holders(&self, dataset: DatasetId, partition: u32) -> Vec<ExecutorId> {
-        self.of(BlockId(Owner::Dataset(dataset), partition))
+        let holders = self.holders(BlockId(Owner::Dataset(dataset), partition));
+        holders.iter().map(|holder| holder.executor).collect()
     }
 }
 
@@ -169,9 +185,9 @@ impl SchedulerHandle {
                 backend: Arc::clone(backend.insert(start_backend(address)?)),
                 machine: Scheduler::new(
                     config,
-                    env.map_outputs.clone(),
-                    env.commits.clone(),
-                    driver.block_locations.clone(),
+                    driver.masters.map_outputs.clone(),
+                    driver.masters.commits.clone(),
+                    driver.masters.blocks.clone(),
                 ),
                 actions: Vec::new(),
                 env: Arc::clone(env),
@@ -179,18 +195,24 @@ impl SchedulerHandle {
                 accumulators: Arc::clone(accumulators),
                 waiters: HashMap::new(),
                 next_job: 0,
-                crash: None,
+                breakdown: None,
             })
         })?;
-        let backend = backend.expect("it is made with the endpoint");
-        for executor in backend.executors() {
-            endpoint.ask(Message::Other(Input::ExecutorAdded(executor)))?;
-        }
         Ok(Self {
             endpoint,
-            backend,
+            backend: backend.expect("it is made with the endpoint"),
             kill_timeout,
         })
+    }
+
+    /// Brings the executors in. Their events follow those posted so far.
+    pub(crate) fn open(&self) -> Result<()> {
+        self.backend.open()
+    }
+
+    /// Has the executors in other processes free their share.
+    pub(crate) fn free_elsewhere(&self, garbage: Garbage) {
+        self.backend.free(garbage);
     }
 
     /// Runs a job, whatever its `id`, and returns its results in the order of the partitions.

@@ -3,24 +3,25 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use cpu_time::ThreadTime;
+use serde::{Deserialize, Serialize};
 
 use super::Code;
 use super::accumulators::{self, PersistedAdditions};
 use crate::env::serializer::Chunk;
-use crate::env::task_context::{FetchFailure, TaskContext, TaskError};
+use crate::env::task_context::{FetchFailure, Signals, TaskContext, TaskError};
 use crate::env::{Env, Error, panic_message};
 use crate::scheduler::{FetchSource, Task, TaskFailure, TaskOutput, TaskReport};
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Finished {
     pub(super) report: TaskReport<Chunk>,
     pub(super) persisted: PersistedAdditions,
 }
 
-pub(super) fn run(env: &Arc<Env>, task: Task<Code>, killed: Arc<AtomicBool>) -> Finished {
+pub(super) fn run(env: &Arc<Env>, task: Task<Code>, signals: Arc<Signals>) -> Finished {
     let (started, cpu_started) = (Instant::now(), ThreadTime::now());
     let context = Rc::new(TaskContext {
         env: Arc::clone(env),
@@ -28,7 +29,7 @@ pub(super) fn run(env: &Arc<Env>, task: Task<Code>, killed: Arc<AtomicBool>) -> 
         stage: task.stage,
         partition: task.partition,
         attempt: task.attempt,
-        killed,
+        signals,
         metrics: Default::default(),
         interruption: Default::default(),
     });

@@ -1,24 +1,31 @@
 //! What surrounds the state machine: the endpoint that drives it, and the backends that run its tasks.
 
 pub(crate) mod accumulators;
+mod capacity;
+pub(crate) mod cluster;
 mod endpoint;
 mod executor;
 mod local;
+mod pool;
 mod settings;
 
+use std::ffi::OsString;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use capacity::Capacity;
 pub(crate) use endpoint::SchedulerHandle;
+use serde::{Deserialize, Serialize};
 
-use super::{Executor, SchedulerConfig, Task, TaskOutput};
+use super::{SchedulerConfig, Task, TaskOutput};
 use crate::env::conf::{Conf, Master, keys};
 use crate::env::ids::{ExecutorId, ShuffleId, TaskId};
 use crate::env::serializer::Chunk;
 use crate::env::task_context::{TaskContext, TaskResult};
-use crate::env::{DriverEnv, Error, Events, Result};
+use crate::env::{DriverEnv, Events, Garbage, Result};
 use accumulators::Accumulators;
+use cluster::ClusterBackend;
 use local::LocalBackend;
 
 /// The code of all stages of one job.
@@ -29,75 +36,83 @@ pub(crate) trait JobCode: Send + Sync {
         shuffle: Option<ShuffleId>,
         task: &Rc<TaskContext>,
     ) -> TaskResult<TaskOutput<Chunk>>;
+
+    /// How another process finds the same code; `None` with a local master.
+    fn name(&self) -> Option<CodeName>;
 }
 
 pub(crate) type Code = Arc<dyn JobCode>;
 
-/// Runs tasks somewhere, and reports their ends to the scheduler's endpoint.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct CodeName {
+    /// The broadcast that says how to build the plan.
+    pub(crate) recipe: u32,
+    /// The shuffle that the job prepares, if it is not the plan's own action.
+    pub(crate) preparing: Option<ShuffleId>,
+}
+
+pub(crate) type FindCode = Arc<dyn Fn(CodeName) -> Result<Code> + Send + Sync>;
+
+/// Why an executor that still runs must go.
+enum Dismissal {
+    Refused(String),
+    Replaced(&'static str),
+}
+
+/// Runs tasks somewhere, and tells the scheduler's endpoint of them and of its executors.
 trait Backend: Send + Sync {
-    /// The executors that are there from the start.
-    fn executors(&self) -> Vec<Executor>;
+    /// Brings the executors in.
+    fn open(&self) -> Result<()>;
 
     /// Must not wait: the scheduler is held up meanwhile.
     fn launch(&self, task: Task<Code>);
 
     fn kill(&self, executor: ExecutorId, task: TaskId);
 
+    /// Has the other processes free their share, before they begin any later task.
+    fn free(&self, _: Garbage) {}
+
+    /// Ends an executor in another process, and starts another.
+    fn dismiss(&self, _: ExecutorId, _: Dismissal) {}
+
     /// Waits up to `timeout` for the tasks that have been killed, and ends the executors.
     fn stop(&self, timeout: Duration);
 }
 
-/// How many tasks the master runs at once.
-pub(crate) fn slots(conf: &Conf) -> Result<u32> {
-    let (Master::Local { cores, .. }, task_cpus) =
-        (conf.required(&keys::MASTER)?, conf.value(&keys::TASK_CPUS));
-    match cores / task_cpus {
-        0 => Err(Error::Conf(format!(
-            "spark.task.cpus is {task_cpus}, but the executor has only {cores}"
-        ))),
-        slots => Ok(slots),
-    }
-}
-
-/// Starts the scheduler with the backend that the master URL names.
+/// Starts the scheduler with the backend that the master URL names. Executors in other processes
+/// are started with `arguments`.
 pub(crate) fn start(
-    conf: &Conf,
+    conf: &mut Conf,
+    arguments: Vec<OsString>,
     driver: &DriverEnv,
     events: &Events,
     accumulators: &Arc<Accumulators>,
 ) -> Result<SchedulerHandle> {
-    let config = SchedulerConfig::from_conf(conf)?;
-    let kill_timeout = conf.value(&keys::KILL_TIMEOUT);
-    match conf.required(&keys::MASTER)? {
-        Master::Local {
-            cores,
-            task_attempts,
-        } => {
-            // With one executor there is nowhere else to wait for, to copy a task to or to turn to.
-            let config = SchedulerConfig {
-                max_task_failures: task_attempts,
-                heartbeat_timeout: None,
-                locality: None,
-                speculation: None,
-                exclusion: None,
-                ..config
-            };
-            let slots = slots(conf)?;
-            SchedulerHandle::start(
-                config,
-                kill_timeout,
-                driver,
-                events,
-                accumulators,
-                |scheduler| {
-                    Ok(Arc::new(LocalBackend::start(
-                        cores,
-                        slots,
-                        &driver.env,
-                        scheduler,
-                    )?))
-                },
-            )
-        }
+    let (capacity, kill_timeout) = (Capacity::of(conf)?, conf.value(&keys::KILL_TIMEOUT));
+    let mut config = SchedulerConfig {
+        // The links keep watch instead, since a slow listener can hold the scheduler up for longer.
+        heartbeat_timeout: None,
+        ..SchedulerConfig::from_conf(conf)?
+    };
+    if let Master::Local { task_attempts, .. } = capacity.master {
+        // With one executor there is nowhere else to wait for, to copy a task to or to turn to.
+        config.max_task_failures = task_attempts;
+        (config.locality, config.speculation, config.exclusion) = (None, None, None);
     }
+    SchedulerHandle::start(
+        config,
+        kill_timeout,
+        driver,
+        events,
+        accumulators,
+        |scheduler| {
+            Ok(if capacity.is_cluster() {
+                Arc::new(ClusterBackend::start(
+                    conf, capacity, arguments, driver, scheduler,
+                )?)
+            } else {
+                Arc::new(LocalBackend::start(capacity, driver, scheduler)?)
+            })
+        },
+    )
 }

@@ -32,6 +32,8 @@ impl SchedulerConfig {
             max_task_failures: conf.value(&TASK_MAX_FAILURES),
             max_result_size: conf.value(&MAX_RESULT_SIZE),
             max_stage_attempts: conf.value(&STAGE_ATTEMPTS),
+            shuffle_service: conf.value(&SHUFFLE_SERVICE),
+            fetch_failure_loses_host: conf.value(&FETCH_FAILURE_LOSES_HOST),
             heartbeat_timeout: Some(conf.value(&NETWORK_TIMEOUT)),
             locality: Some(LocalityConfig {
                 process_wait: wait(&LOCALITY_WAIT_PROCESS),

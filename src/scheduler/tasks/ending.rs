@@ -3,8 +3,9 @@
 use super::cluster::Worker;
 use super::set::{Attempt, SetId, SetSpec};
 use super::{TaskScheduler, live};
-use crate::env::block_manager_master::address_without_port;
+use crate::env::block_manager_master::{NO_PORT, block_manager_id};
 use crate::env::ids::{ExecutorId, ShuffleId, TaskId};
+use crate::env::network::Address;
 use crate::events::{
     BlockManagerId, ExceptionFailure, ExecutorLostFailure, FetchFailed, TaskCommitDenied, TaskEnd,
     TaskEndReason, TaskKilled, TaskMetrics, TaskType,
@@ -256,9 +257,13 @@ impl<P: Clone, R> TaskScheduler<P, R> {
 
     /// The scheduler knows no ports.
     fn address_of(&self, executor: ExecutorId) -> BlockManagerId {
-        address_without_port(
+        let host = self.cluster.host_of(executor).cloned().unwrap_or_default();
+        block_manager_id(
             executor,
-            self.cluster.host_of(executor).cloned().unwrap_or_default(),
+            Address {
+                host,
+                port: NO_PORT,
+            },
         )
     }
 }

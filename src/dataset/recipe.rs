@@ -1,0 +1,156 @@
+//! How a plan gets to an executor: as a broadcast of its function's name, its arguments and its facts.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::action::Stages;
+use super::call::{Call, Fact, went_another_way};
+use super::cleaner::{Claim, Resource};
+use super::services::{Services, Site};
+use super::{Action, Dataset, Plan};
+use crate::env::{Error, Result, lock};
+use crate::scheduler::backend::{Code, CodeName};
+
+#[derive(Serialize, Deserialize)]
+struct Recipe {
+    function: u64,
+    #[serde(with = "serde_bytes")]
+    arguments: Vec<u8>,
+    facts: Vec<Fact>,
+    /// The recipes that must be built first.
+    datasets: Vec<u32>,
+}
+
+/// Keeps a broadcast, and those that an executor needs in order to use it.
+pub(crate) struct Kept {
+    pub(super) id: u32,
+    _pieces: Claim,
+    needs: Vec<Arc<Kept>>,
+}
+
+impl Kept {
+    /// Takes the next id, under which the caller stores the pieces.
+    pub(super) fn new(services: &Services, needs: Vec<Arc<Self>>) -> Arc<Self> {
+        let id = services.broadcast_ids.next();
+        Arc::new(Self {
+            id,
+            _pieces: services.cleaner.claim(Resource::Broadcast(id)),
+            needs,
+        })
+    }
+}
+
+impl Drop for Kept {
+    /// A loop, since a long iteration makes a long chain.
+    fn drop(&mut self) {
+        while let Some(needed) = self.needs.pop() {
+            if let Some(mut needed) = Arc::into_inner(needed) {
+                self.needs.append(&mut needed.needs);
+            }
+        }
+    }
+}
+
+/// What a plan function returned on the driver, with its recipe unless the master is local.
+pub(crate) struct Planned<Output> {
+    pub(super) output: Output,
+    pub(super) recipe: Option<Arc<Kept>>,
+}
+
+impl<Output> Planned<Output> {
+    /// Calls `build`, which is the registered `function` on `arguments`.
+    pub(crate) fn new(
+        services: &Arc<Services>,
+        (function, arguments): (u64, Vec<u8>),
+        build: impl FnOnce(&Plan, &[u8]) -> Result<Output>,
+    ) -> Result<Self> {
+        let plan = Plan(Call::on_driver(services));
+        let output = build(&plan, &arguments)?;
+        let Some(notes) = plan.0.finish()? else {
+            let recipe = None;
+            return Ok(Self { output, recipe });
+        };
+        let recipe = Recipe {
+            function,
+            arguments,
+            facts: notes.facts,
+            datasets: notes.datasets,
+        };
+        let bytes = postcard::to_stdvec(&recipe).expect("a recipe is plain data");
+        let kept = Kept::new(services, notes.needs);
+        services.site.env.broadcasts.put_bytes(kept.id, &bytes)?;
+        let recipe = Some(kept);
+        Ok(Self { output, recipe })
+    }
+}
+
+/// A plan's output as an executor keeps it.
+pub(crate) type Built = Arc<dyn Any + Send + Sync>;
+
+mod sealed {
+    pub trait Sealed {
+        fn into_built(self) -> super::Result<super::Built>;
+    }
+}
+
+/// What a plan function can return: an [`Action`] or a [`Dataset`].
+pub trait PlanOutput: sealed::Sealed + 'static {}
+
+impl<T: 'static> PlanOutput for Dataset<T> {}
+
+impl<T: 'static> sealed::Sealed for Dataset<T> {
+    fn into_built(self) -> Result<Built> {
+        Ok(Arc::new(self))
+    }
+}
+
+impl<R: 'static> PlanOutput for Action<R> {}
+
+impl<R> sealed::Sealed for Action<R> {
+    fn into_built(self) -> Result<Built> {
+        Ok(Arc::new(self.stages()?))
+    }
+}
+
+impl Site {
+    /// A job's code, built once in each executor. `build` calls the function that it is given.
+    pub(crate) fn code(
+        self: &Arc<Self>,
+        name: CodeName,
+        build: impl Fn(u64, &Plan, &[u8]) -> Result<Built>,
+    ) -> Result<Code> {
+        // A list instead of recursion: a new executor may have a long iteration to catch up with.
+        let mut pending = vec![name.recipe];
+        while let Some(&id) = pending.last() {
+            let slot = self.env.broadcasts.slot(id);
+            let mut slot = lock(&slot);
+            if slot.is_none() {
+                let recipe: Recipe = postcard::from_bytes(&self.env.broadcasts.bytes(id)?)
+                    .map_err(|error| Error::Runtime(format!("cannot read a plan: {error}")))?;
+                let is_missing = |id: &&u32| lock(&self.env.broadcasts.slot(**id)).is_none();
+                pending.extend(recipe.datasets.iter().filter(is_missing));
+                if pending.last() != Some(&id) {
+                    continue;
+                }
+                let plan = Plan(Call::on_executor(self, recipe.facts));
+                let built = build(recipe.function, &plan, &recipe.arguments)?;
+                plan.0.finish()?;
+                *slot = Some(built);
+            }
+            pending.pop();
+        }
+        let stages = self.built::<Stages>(name.recipe)?;
+        Ok(match name.preparing {
+            None => stages,
+            Some(shuffle) => Arc::new(stages.preparing(shuffle).ok_or_else(went_another_way)?),
+        })
+    }
+
+    pub(super) fn built<T: Send + Sync + 'static>(&self, recipe: u32) -> Result<Arc<T>> {
+        let built = lock(&self.env.broadcasts.slot(recipe)).clone();
+        let built = built.and_then(|built| built.downcast().ok());
+        built.ok_or_else(went_another_way)
+    }
+}

@@ -1,0 +1,98 @@
+//! The external shuffle service: one process on a host that serves the files of the host's
+//! executors, so that they outlive their writers.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::assembly::{MakeShuffleManager, Parts};
+use super::conf::{self, Conf, keys};
+use super::ids::ExecutorId;
+use super::local_dirs::{self, read_verified};
+use super::network::server::{Reply, Service};
+use super::requests::{Request, not_here, send_block};
+use super::serializer::Format;
+use super::serializer_manager::SerializerManager;
+use super::{Error, Garbage, Inheritance, Result, ShuffleManager, lock};
+
+struct Kept {
+    dirs: Vec<PathBuf>,
+    shuffles: Arc<dyn ShuffleManager>,
+}
+
+pub(crate) struct ShuffleService {
+    make_manager: Mutex<MakeShuffleManager>,
+    serializers: SerializerManager,
+    executors: Mutex<HashMap<ExecutorId, Arc<Kept>>>,
+}
+
+impl ShuffleService {
+    pub(crate) fn new(conf: &Conf, parts: Parts, inherited: &Inheritance) -> Result<Arc<Self>> {
+        let make_manager = conf::choose(conf, &keys::SHUFFLE_MANAGER, parts.shuffle_managers)?;
+        Ok(Arc::new(Self {
+            make_manager: Mutex::new(make_manager),
+            // It never looks at records, so any format will do.
+            serializers: SerializerManager::new(conf, Format::Postcard, &inherited.security),
+            executors: Mutex::default(),
+        }))
+    }
+
+    pub(crate) fn keep(&self, executor: ExecutorId, dirs: Vec<PathBuf>) {
+        let shuffles = lock(&self.make_manager)(&dirs);
+        lock(&self.executors).insert(executor, Arc::new(Kept { dirs, shuffles }));
+    }
+
+    /// Live executors free their own files too; whoever comes second finds nothing.
+    pub(crate) fn free(&self, garbage: Garbage) -> Result<()> {
+        self.all().iter().try_for_each(|kept| match garbage {
+            Garbage::Shuffle(shuffle) => super::remove_shuffle(&*kept.shuffles, shuffle),
+            Garbage::Cache(dataset) => {
+                let prefix = format!("rdd_{dataset}_");
+                kept.dirs.iter().try_for_each(|dir| {
+                    local_dirs::remove_files(dir, &prefix).map_err(Error::io("clean", dir))
+                })
+            }
+            Garbage::Broadcast(_) => Ok(()),
+        })
+    }
+
+    pub(crate) fn dirs(&self) -> Vec<PathBuf> {
+        self.all()
+            .iter()
+            .flat_map(|kept| kept.dirs.clone())
+            .collect()
+    }
+
+    fn all(&self) -> Vec<Arc<Kept>> {
+        lock(&self.executors).values().cloned().collect()
+    }
+
+    fn of(&self, executor: ExecutorId) -> io::Result<Arc<Kept>> {
+        let executors = lock(&self.executors);
+        executors.get(&executor).cloned().ok_or_else(not_here)
+    }
+}
+
+impl Service for Arc<ShuffleService> {
+    type Request = Request;
+
+    fn answer(&self, request: Request, reply: &mut Reply) -> io::Result<()> {
+        match request {
+            Request::Shuffle(blocks) => {
+                let kept = self.of(blocks.writer)?;
+                blocks.send(&*kept.shuffles, reply)
+            }
+            Request::BlockFile(executor, block, file) => {
+                let (kept, file) = (self.of(executor)?, Path::new(&file));
+                if !kept.dirs.iter().any(|dir| file.parent() == Some(dir)) {
+                    return Err(not_here());
+                }
+                let chunks = read_verified(file, self.serializers.for_blocks_of(block.0));
+                let chunks = Box::new(chunks.map_err(io::Error::other)?);
+                send_block(&self.serializers, block, chunks, reply)
+            }
+            _ => Err(not_here()),
+        }
+    }
+}

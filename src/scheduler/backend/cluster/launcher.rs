@@ -1,0 +1,181 @@
+//! Starting this program again, as a child, through `srun` or through the user's command.
+
+use std::ffi::OsString;
+use std::io;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, ChildStdin, Command};
+
+use super::protocol::Role;
+use super::ticket::Ticket;
+use crate::env::conf::{Conf, Master, keys};
+use crate::env::{Error, Result, this_program};
+use crate::scheduler::backend::Capacity;
+
+/// What a process takes besides the records that it counts, at least.
+const LEAST_OVERHEAD: u64 = 384 << 20;
+
+/// How long a process that was told or made to end may take over it.
+pub(super) const TIME_TO_EXIT: Duration = Duration::from_secs(30);
+
+pub(super) struct Launcher {
+    /// This program and its arguments.
+    command_line: Vec<OsString>,
+    way: Way,
+}
+
+enum Way {
+    /// These words, if any, come before the command line.
+    After(Vec<String>),
+    Srun {
+        cores: u32,
+        memory: u64,
+        options: Vec<String>,
+    },
+}
+
+impl Launcher {
+    pub(super) fn new(conf: &Conf, capacity: Capacity, arguments: Vec<OsString>) -> Result<Self> {
+        let way = match capacity.master {
+            Master::Slurm => {
+                let overhead = conf.optional(&keys::MEMORY_OVERHEAD);
+                let overhead = overhead.unwrap_or(LEAST_OVERHEAD.max(capacity.memory / 10));
+                Way::Srun {
+                    cores: capacity.cores,
+                    memory: capacity.memory.saturating_add(overhead),
+                    options: conf.optional(&keys::SLURM_OPTIONS).unwrap_or_default(),
+                }
+            }
+            Master::Command => Way::After(conf.required(&keys::EXECUTOR_COMMAND)?),
+            Master::Local { .. } | Master::LocalCluster { .. } => Way::After(Vec::new()),
+        };
+        let mut command_line = vec![this_program()?.into()];
+        command_line.extend(arguments);
+        Ok(Self { command_line, way })
+    }
+
+    /// `node` is where Slurm must put a shuffle service.
+    pub(super) fn start(&self, ticket: Ticket, node: Option<&str>) -> Result<Process> {
+        let mut command = match &self.way {
+            Way::After(words) => {
+                let mut words = words
+                    .iter()
+                    .map(OsString::from)
+                    .chain(self.command_line.clone());
+                let mut command = Command::new(words.next().expect("there is a program"));
+                command.args(words).stdin(Stdio::null()).kill_on_drop(true);
+                command
+            }
+            Way::Srun {
+                cores,
+                memory,
+                options,
+            } => {
+                let resources = match ticket.role {
+                    Role::Executor(_) => resources("--exact", *cores, *memory),
+                    Role::ShuffleService(_) => resources("--overlap", 1, LEAST_OVERHEAD),
+                };
+                let place = node.map(|node| format!("--nodelist={node}"));
+                self.srun(&ticket, resources.iter().chain(options).chain(&place))?
+            }
+        };
+        for (name, value) in ticket.variables() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        // Ctrl-C is for the driver, which then stops the others in order.
+        #[cfg(unix)]
+        command.process_group(0);
+        // Standard output is the driver's alone, whatever the master.
+        let mut child = command
+            .stdout(io::stderr())
+            .spawn()
+            .map_err(|error| Error::io("run", command.as_std().get_program().as_ref())(error))?;
+        let lifeline = child.stdin.take();
+        Ok(Process { child, lifeline })
+    }
+
+    /// The arguments travel in a variable: on its command line, Slurm would take a `:` for its own,
+    /// and show them all to other users.
+    fn srun<'a>(
+        &self,
+        ticket: &Ticket,
+        options: impl Iterator<Item = &'a String>,
+    ) -> Result<Command> {
+        let name = format!("flintbus-{}-{}", ticket.application, ticket.role);
+        let words = self.command_line.iter().map(|word| word.as_encoded_bytes());
+        let quoted = shlex::bytes::try_join(words)
+            .map_err(|error| Error::Usage(format!("cannot pass on the arguments: {error}")))?;
+        #[cfg(unix)]
+        let quoted: OsString = std::os::unix::ffi::OsStringExt::from_vec(quoted);
+        #[cfg(not(unix))]
+        let quoted = String::from_utf8_lossy(&quoted).into_owned();
+        let mut command = Command::new("sh");
+        command
+            .args(["-c", include_str!("srun.sh"), &name, "srun", "--quiet"])
+            .args(["--nodes=1", "--ntasks=1", "--mpi=none", "--export=ALL"])
+            .args(options)
+            .arg(format!("--job-name={name}"))
+            .args(["/bin/sh", "-c", r#"eval "exec $FLINTBUS_COMMAND""#])
+            .env("FLINTBUS_COMMAND", quoted)
+            .stdin(Stdio::piped());
+        Ok(command)
+    }
+}
+
+fn resources(sharing: &str, cores: u32, memory: u64) -> [String; 3] {
+    [
+        sharing.into(),
+        format!("--cpus-per-task={cores}"),
+        format!("--mem={}M", memory.div_ceil(1 << 20)),
+    ]
+}
+
+/// Dropping it ends the process.
+pub(super) struct Process {
+    child: Child,
+    /// See `srun.sh`.
+    lifeline: Option<ChildStdin>,
+}
+
+impl Process {
+    /// Waits for the process to end by itself, and says how it did.
+    pub(super) async fn ended(&mut self) -> String {
+        match self.child.wait().await {
+            Ok(status) => format!("it ended with {status}"),
+            Err(error) => format!("it cannot be waited for: {error}"),
+        }
+    }
+
+    /// It has files to remove now, so it needs time if the driver is killed.
+    pub(super) async fn has_joined(&mut self) {
+        self.set_grace(TIME_TO_EXIT).await;
+    }
+
+    pub(super) async fn kill(mut self) {
+        self.set_grace(Duration::ZERO).await;
+        if self.lifeline.take().is_none() {
+            // It fails only if the process has ended.
+            let _ = self.child.start_kill();
+        }
+        if tokio::time::timeout(TIME_TO_EXIT, self.ended())
+            .await
+            .is_err()
+        {
+            tracing::warn!("a process has not ended {TIME_TO_EXIT:?} after it was killed");
+        }
+    }
+
+    async fn set_grace(&mut self, grace: Duration) {
+        // A write to a pipe whose reader has gone would raise SIGPIPE.
+        if let (Some(lifeline), Ok(None)) = (&mut self.lifeline, self.child.try_wait()) {
+            let _ = lifeline
+                .write_all(format!("{}\n", grace.as_secs()).as_bytes())
+                .await;
+        }
+    }
+}

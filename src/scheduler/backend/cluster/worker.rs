@@ -1,0 +1,159 @@
+//! An executor in a process of its own.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_bytes::ByteBuf;
+
+use super::member::{Duty, Member, Parting};
+use super::protocol::{ToDriver, ToProcess};
+use crate::env::assembly::Seat;
+use crate::env::conf::{Conf, keys};
+use crate::env::ids::{ExecutorId, ShuffleId};
+use crate::env::network::Spawned;
+use crate::env::network::link::Sender;
+use crate::env::remote::Remote;
+use crate::env::serializer::Chunk;
+use crate::env::task_context::{TaskContext, TaskResult};
+use crate::env::{Driver, Env, Garbage, Parts, Result};
+use crate::scheduler::backend::executor::Finished;
+use crate::scheduler::backend::pool::Pool;
+use crate::scheduler::backend::{Capacity, CodeName, FindCode, JobCode};
+use crate::scheduler::{TaskFailure, TaskOutput, TaskReport};
+
+/// Below the least `spark.rpc.message.maxSize`.
+const RESULT_PIECE: usize = 512 << 10;
+
+pub(super) struct Worker {
+    env: Arc<Env>,
+    remote: Arc<Remote>,
+    pool: Pool,
+    find_code: FindCode,
+    kill_timeout: Duration,
+}
+
+impl Worker {
+    pub(super) fn start(
+        member: &Member,
+        executor: ExecutorId,
+        parts: Parts,
+        prepare: impl FnOnce(&Conf, &Arc<Env>) -> Result<FindCode>,
+    ) -> Result<(Arc<dyn Duty>, Vec<Spawned>)> {
+        let (conf, capacity) = (&member.conf, Capacity::of(&member.conf)?);
+        let remote = Remote::new(conf, member.network.clone(), member.ticket.driver.clone());
+        let [blocks, reports, progress] = [(); 3].map(|()| member.driver.clone());
+        let seat = Seat {
+            executor,
+            memory: capacity.memory,
+            slots: capacity.slots,
+            driver: Driver::Remote(Arc::clone(&remote)),
+            reporter: Box::new(move |block, place| blocks.send(&ToDriver::Block(block, place))),
+        };
+        let env = Env::start(conf, parts, &member.inheritance, seat)?;
+        let start = || {
+            let worker = Arc::new(Self {
+                find_code: prepare(conf, &env)?,
+                pool: Pool::start(capacity.slots, &env, move |finished| {
+                    report(&reports, finished)
+                })?,
+                env: Arc::clone(&env),
+                remote,
+                kill_timeout: conf.value(&keys::KILL_TIMEOUT),
+            });
+            let holdings = (env.dirs.paths(), env.memory.total() as u64);
+            let mut running =
+                vec![member.open(&keys::BLOCK_MANAGER_PORT, env.clone(), holdings)?];
+            if conf.value(&keys::SPECULATION) {
+                let every = member.network.limits.heartbeat;
+                running.push(
+                    member
+                        .network
+                        .spawn(worker.clone().report_progress(progress, every)),
+                );
+            }
+            Ok((worker as Arc<dyn Duty>, running))
+        };
+        start().inspect_err(|_| drop(env.dirs.remove()))
+    }
+
+    async fn report_progress(self: Arc<Self>, driver: Sender<ToDriver>, every: Duration) {
+        loop {
+            tokio::time::sleep(every).await;
+            driver.send(&ToDriver::Progress(self.pool.records_read()));
+        }
+    }
+}
+
+fn report(driver: &Sender<ToDriver>, mut finished: Finished) {
+    let task = finished.report.task;
+    if let Ok(TaskOutput::Value(value)) = &mut finished.report.outcome
+        && value.bytes.len() > RESULT_PIECE
+    {
+        for piece in std::mem::take(&mut value.bytes).chunks(RESULT_PIECE) {
+            driver.send(&ToDriver::ResultPiece(task, ByteBuf::from(piece)));
+        }
+    }
+    if let Err(error) = driver.try_send(&ToDriver::Finished(finished)) {
+        let report = TaskReport {
+            task,
+            outcome: Err(TaskFailure::Error {
+                kind: "error".into(),
+                message: format!("cannot send the task's report: {error}"),
+                retry: false,
+            }),
+            metrics: Default::default(),
+            accumulators: Vec::new(),
+        };
+        let persisted = Vec::new();
+        driver.send(&ToDriver::Finished(Finished { report, persisted }));
+    }
+}
+
+/// Code that is found on the task's own thread, where a failure to find it is the task's.
+struct Named(CodeName, FindCode);
+
+impl JobCode for Named {
+    fn run(
+        &self,
+        shuffle: Option<ShuffleId>,
+        task: &Rc<TaskContext>,
+    ) -> TaskResult<TaskOutput<Chunk>> {
+        self.1(self.0)?.run(shuffle, task)
+    }
+
+    fn name(&self) -> Option<CodeName> {
+        Some(self.0)
+    }
+}
+
+impl Duty for Worker {
+    fn follow(&self, order: ToProcess) {
+        match order {
+            ToProcess::Launch(task) => {
+                self.remote.map_outputs.update_epoch(task.epoch);
+                let code = Arc::new(Named(task.plan, Arc::clone(&self.find_code)));
+                self.pool.launch(task.with_plan(code));
+            }
+            ToProcess::Kill(task) => self.pool.kill(task),
+            ToProcess::Route(executor, route) => self.remote.set_route(executor, route),
+            _ => {}
+        }
+    }
+
+    fn free(&self, garbage: Garbage) -> Result<()> {
+        self.env.free(garbage)
+    }
+
+    fn finish(&self, parting: &Parting) -> Vec<PathBuf> {
+        self.pool.kill_all();
+        let is_served = self.remote.route(self.env.executor).service.is_some();
+        match parting {
+            Parting::Told => self.pool.stop(self.kill_timeout),
+            Parting::Silence(_) if is_served => return Vec::new(),
+            Parting::Silence(_) | Parting::Closed(_) => {}
+        }
+        self.env.dirs.paths().to_vec()
+    }
+}

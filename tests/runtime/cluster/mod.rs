@@ -1,0 +1,10 @@
+//! Executors in processes of their own. They are this test program, started again.
+
+mod faults;
+mod jobs;
+mod losses;
+mod namespaces;
+mod network;
+mod plans;
+mod rig;
+mod slurm;
