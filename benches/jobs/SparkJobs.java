@@ -57,7 +57,7 @@ public class SparkJobs {
   }
 
   public static void main(String[] arguments) {
-    SparkConf conf = new SparkConf().setMaster("local[2]").setAppName("jobs");
+    SparkConf conf = new SparkConf().setAppName("jobs");
     conf.set("spark.ui.enabled", "false").set("spark.driver.host", "127.0.0.1");
     int expected = Integer.parseInt(arguments[2]);
     try (JavaSparkContext spark = new JavaSparkContext(conf)) {

@@ -1,7 +1,8 @@
-//! Times jobs on `local[2]`, with and without the event log, and beside Spark if `SPARK_HOME` is set.
+//! Times jobs, with and without the event log, and beside Spark if `SPARK_HOME` is set. They run on
+//! `local[2]` or, with `cluster`, on `local-cluster[2,1,1024]`.
 //!
 //! ```sh
-//! cargo bench --features runtime --bench jobs -- [first|latency|tasks|reduce|sort|words]...
+//! cargo bench --features runtime --bench jobs -- [cluster] [first|latency|tasks|reduce|sort|words]...
 //! ```
 
 mod spark;
@@ -12,7 +13,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use flintbus::context::{Conf, Context};
+use flintbus::context::{Conf, Context, is_executor};
 use spark::Spark;
 use workloads::*;
 
@@ -118,8 +119,8 @@ impl Case {
     }
 }
 
-fn start(log_directory: Option<&str>) -> Context {
-    let mut conf = Conf::new("local[2]", "jobs").unwrap();
+fn start(master: &str, log_directory: Option<&str>) -> Context {
+    let mut conf = Conf::new(master, "jobs").unwrap();
     conf.set("spark.ui.showConsoleProgress", "false").unwrap();
     conf.set(
         "spark.files.maxPartitionBytes",
@@ -141,12 +142,18 @@ fn start(log_directory: Option<&str>) -> Context {
         .unwrap()
 }
 
-fn time_flintbus(case: Case, text: &Path, expected: u64, log_directory: Option<&str>) -> Vec<f64> {
+fn time_flintbus(
+    case: Case,
+    master: &str,
+    text: &Path,
+    expected: u64,
+    log_directory: Option<&str>,
+) -> Vec<f64> {
     if case.name == "first" {
         let mut child = Command::new(std::env::current_exe().unwrap());
-        return case.time_first_line(child.arg(FIRST_RESULT).args(log_directory));
+        return case.time_first_line(child.args([FIRST_RESULT, master]).args(log_directory));
     }
-    let context = start(log_directory);
+    let context = start(master, log_directory);
     let seconds = match case.name {
         "reduce" => case.time(expected, || context.run(reduce_pairs, ()).unwrap()),
         "sort" => case.time(expected, || context.run(sort_pairs, ()).unwrap()),
@@ -163,18 +170,25 @@ fn time_flintbus(case: Case, text: &Path, expected: u64, log_directory: Option<&
 }
 
 fn main() {
-    let arguments: Vec<String> = std::env::args()
+    if is_executor() {
+        start("local", None);
+    }
+    let mut arguments: Vec<String> = std::env::args()
         .skip(1)
         .filter(|argument| argument != "--bench")
         .collect();
     if arguments.first().is_some_and(|first| first == FIRST_RESULT) {
-        let context = start(arguments.get(1).map(String::as_str));
+        let context = start(&arguments[1], arguments.get(2).map(String::as_str));
         println!(
             "{}",
             context.run(count, context.share(ones, 1).unwrap()).unwrap()
         );
         return;
     }
+    let master = match arguments.extract_if(.., |word| word == "cluster").count() {
+        0 => "local[2]",
+        _ => "local-cluster[2,1,1024]",
+    };
     let find = |name: &String| {
         *CASES
             .iter()
@@ -196,10 +210,14 @@ fn main() {
             "words" => write_text(&text),
             _ => 1,
         };
-        let own = Some(case.report("flintbus", time_flintbus(case, &text, expected, None), None));
+        let own = Some(case.report(
+            "flintbus",
+            time_flintbus(case, master, &text, expected, None),
+            None,
+        ));
         case.report(
             "with the log",
-            time_flintbus(case, &text, expected, scratch.path().to_str()),
+            time_flintbus(case, master, &text, expected, scratch.path().to_str()),
             own,
         );
         if case.name == "words" {
@@ -210,7 +228,7 @@ fn main() {
             );
         }
         if let Some(spark) = &spark {
-            case.report("Spark", spark.time(case, &text, expected), own);
+            case.report("Spark", spark.time(case, master, &text, expected), own);
         }
     }
 }

@@ -34,10 +34,11 @@ impl Spark {
         })
     }
 
-    pub fn time(&self, case: Case, text: &Path, expected: u64) -> Vec<f64> {
+    pub fn time(&self, case: Case, master: &str, text: &Path, expected: u64) -> Vec<f64> {
         let serializer = if case.shuffles { "Kryo" } else { "Java" };
         let mut java = Command::new("java");
         java.env("SPARK_LOCAL_IP", "127.0.0.1")
+            .env("SPARK_SCALA_VERSION", "2.13")
             .stderr(Stdio::inherit());
         java.args(["-Xmx4g", "-cp"])
             .arg(env::join_paths([&self.scratch, &self.jars]).unwrap());
@@ -55,6 +56,11 @@ impl Spark {
         }
         java.arg(format!(
             "-Dspark.serializer=org.apache.spark.serializer.{serializer}Serializer"
+        ));
+        java.arg(format!("-Dspark.master={master}"));
+        java.arg(format!(
+            "-Dspark.executor.extraClassPath={}",
+            self.scratch.display()
         ));
         java.args([
             "SparkJobs",

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Write};
 use std::net::ToSocketAddrs;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,7 @@ use crate::env::{Error, Result};
 const MOST_HANDSHAKES: usize = 128;
 const BACKLOG: u32 = 4096;
 const PAUSE_AFTER_AN_ERROR: Duration = Duration::from_millis(50);
+const WARN_EVERY: Duration = Duration::from_secs(10);
 const PIECE: usize = 256 << 10;
 
 #[derive(Serialize, Deserialize)]
@@ -46,11 +47,6 @@ pub(crate) trait Service: Send + Sync + 'static {
     /// A peer has opened a link.
     fn link(&self, _: Connection) -> impl Future<Output = ()> + Send {
         async {}
-    }
-
-    /// A peer had another secret or binary.
-    fn refused(&self, message: String) {
-        tracing::warn!("{message}");
     }
 }
 
@@ -103,6 +99,7 @@ fn bind(host: &str, port: u16) -> io::Result<Listener> {
 async fn accept<S: Service>(network: Network, listener: TcpListener, service: Arc<S>) {
     let (mut handshakes, mut peers) = (JoinSet::new(), JoinSet::new());
     let mut oldest_first = VecDeque::<AbortHandle>::new();
+    let mut last_warning = None;
     loop {
         tokio::select! {
             biased;
@@ -110,7 +107,11 @@ async fn accept<S: Service>(network: Network, listener: TcpListener, service: Ar
             Some(shaken) = handshakes.join_next() => match shaken {
                 Ok((_, Ok(connection))) => _ = peers.spawn(serve_peer(connection, Arc::clone(&service))),
                 Ok((peer, Err::<_, io::Error>(error))) if error.kind() == ErrorKind::PermissionDenied => {
-                    service.refused(format!("refused a connection from {peer}: {error}"));
+                    // Strangers must not be able to fill the log.
+                    if last_warning.is_none_or(|warned: Instant| warned.elapsed() >= WARN_EVERY) {
+                        last_warning = Some(Instant::now());
+                        tracing::warn!("refused a connection from {peer}: {error}");
+                    }
                 }
                 _ => {}
             },

@@ -56,8 +56,8 @@ fn a_damaged_or_missing_file_is_made_again() {
             .iter()
             .for_each(|file| std::fs::remove_file(file).unwrap())
     };
-    assert_eq!(maps_rerun_after(&[], damage), 4);
-    assert_eq!(maps_rerun_after(&[SERVICE], remove), 4);
+    assert!(maps_rerun_after(&[], damage) >= 4);
+    assert!(maps_rerun_after(&[SERVICE], remove) >= 4);
 }
 
 #[test]

@@ -84,27 +84,23 @@ fn the_secret_is_random_and_in_no_command_line_event_or_file() {
     assert!(refusal.to_string().contains("secret.file") && !refusal.to_string().contains(&secret));
 }
 
-/// Starts an application whose executors must be refused, and returns what they said.
-fn refused(script: &str, settings: &[&str], cause: &str) -> String {
-    let said = tempfile::NamedTempFile::new().unwrap();
-    let command = launch_with(&format!(
-        "exec 2>>{} >/dev/null; {script}",
-        said.path().display()
-    ));
+#[track_caller]
+fn assert_refused(script: &str, settings: &[&str], cause: &str) {
     let once = [
         "spark.executor.instances=1",
         "spark.executor.maxNumFailures=1",
     ];
     let app = App::start(
         "command",
-        &[&[&*command, LOOPBACK], &once[..], settings].concat(),
+        &[&[&*launch_with(script), LOOPBACK], &once[..], settings].concat(),
     );
-    assert_fails(
-        app.run(count_to, (1, 1)),
-        &["no executor can be started", cause],
-    );
+    let message = [
+        "no executor can be started",
+        "executor-0: cannot join the driver",
+        cause,
+    ];
+    assert_fails(app.run(count_to, (1, 1)), &message);
     app.finish();
-    fs::read_to_string(said.path()).unwrap()
 }
 
 #[test]
@@ -122,14 +118,10 @@ fn each_side_reads_its_own_secret_file_and_a_wrong_one_is_refused() {
             .contains_key("FLINTBUS_SECRET")
     );
 
-    let said = refused(
+    assert_refused(
         r#"exec "$@""#,
         &[&driver, &executor(other)],
         "another secret",
-    );
-    assert!(
-        said.contains("executor-0: cannot join the driver") && said.contains("another secret"),
-        "{said}"
     );
 }
 
@@ -138,7 +130,7 @@ fn another_binary_is_refused() {
     let directory = tempfile::tempdir().unwrap();
     let copy = directory.path().join("copy").display().to_string();
     let script = format!(r#"cp "$1" {copy}; echo >>{copy}; shift; exec {copy} "$@""#);
-    assert!(refused(&script, &[], "another binary").contains("another binary"));
+    assert_refused(&script, &[], "another binary");
 }
 
 #[test]

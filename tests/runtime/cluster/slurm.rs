@@ -169,6 +169,9 @@ fn a_request_that_slurm_refuses_fails_the_job() {
         "slurm",
         &["spark.slurm.options=--partition 'no such'", LOOPBACK],
     );
-    assert_fails(app.run(count_to, (1, 1)), &["no executor can be started"]);
+    assert_fails(
+        app.run(count_to, (1, 1)),
+        &["no executor can be started", "partition specified: no such"],
+    );
     app.finish();
 }

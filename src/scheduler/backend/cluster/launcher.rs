@@ -3,11 +3,10 @@
 use std::ffi::OsString;
 use std::io;
 use std::process::Stdio;
-use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
-use tokio::process::{Child, ChildStdin, Command};
+use tokio::process::Command;
 
+use super::process::Process;
 use super::protocol::Role;
 use super::ticket::Ticket;
 use crate::env::conf::{Conf, Master, keys};
@@ -16,9 +15,6 @@ use crate::scheduler::backend::Capacity;
 
 /// What a process takes besides the records that it counts, at least.
 const LEAST_OVERHEAD: u64 = 384 << 20;
-
-/// How long a process that was told or made to end may take over it.
-pub(super) const TIME_TO_EXIT: Duration = Duration::from_secs(30);
 
 pub(super) struct Launcher {
     /// This program and its arguments.
@@ -91,12 +87,10 @@ impl Launcher {
         #[cfg(unix)]
         command.process_group(0);
         // Standard output is the driver's alone, whatever the master.
-        let mut child = command
-            .stdout(io::stderr())
-            .spawn()
-            .map_err(|error| Error::io("run", command.as_std().get_program().as_ref())(error))?;
-        let lifeline = child.stdin.take();
-        Ok(Process { child, lifeline })
+        command.stdout(io::stderr()).stderr(Stdio::piped());
+        let child = command.spawn();
+        let child = child.map_err(Error::io("run", command.as_std().get_program().as_ref()))?;
+        Ok(Process::new(child))
     }
 
     /// The arguments travel in a variable: on its command line, Slurm would take a `:` for its own,
@@ -133,49 +127,4 @@ fn resources(sharing: &str, cores: u32, memory: u64) -> [String; 3] {
         format!("--cpus-per-task={cores}"),
         format!("--mem={}M", memory.div_ceil(1 << 20)),
     ]
-}
-
-/// Dropping it ends the process.
-pub(super) struct Process {
-    child: Child,
-    /// See `srun.sh`.
-    lifeline: Option<ChildStdin>,
-}
-
-impl Process {
-    /// Waits for the process to end by itself, and says how it did.
-    pub(super) async fn ended(&mut self) -> String {
-        match self.child.wait().await {
-            Ok(status) => format!("it ended with {status}"),
-            Err(error) => format!("it cannot be waited for: {error}"),
-        }
-    }
-
-    /// It has files to remove now, so it needs time if the driver is killed.
-    pub(super) async fn has_joined(&mut self) {
-        self.set_grace(TIME_TO_EXIT).await;
-    }
-
-    pub(super) async fn kill(mut self) {
-        self.set_grace(Duration::ZERO).await;
-        if self.lifeline.take().is_none() {
-            // It fails only if the process has ended.
-            let _ = self.child.start_kill();
-        }
-        if tokio::time::timeout(TIME_TO_EXIT, self.ended())
-            .await
-            .is_err()
-        {
-            tracing::warn!("a process has not ended {TIME_TO_EXIT:?} after it was killed");
-        }
-    }
-
-    async fn set_grace(&mut self, grace: Duration) {
-        // A write to a pipe whose reader has gone would raise SIGPIPE.
-        if let (Some(lifeline), Ok(None)) = (&mut self.lifeline, self.child.try_wait()) {
-            let _ = lifeline
-                .write_all(format!("{}\n", grace.as_secs()).as_bytes())
-                .await;
-        }
-    }
 }

@@ -5,6 +5,7 @@
 
 mod launcher;
 mod member;
+mod process;
 mod protocol;
 mod reception;
 mod roster;
@@ -55,8 +56,6 @@ struct Cluster {
     /// Where to hand the connection of a process that has been started.
     awaited: Mutex<HashMap<Role, oneshot::Sender<Connection>>>,
     dismissals: Mutex<HashMap<Role, oneshot::Sender<Dismissal>>>,
-    /// The last peer that was turned away, which may be why no executor starts.
-    refusal: Mutex<Option<String>>,
     /// What keeps each executor, and each host's shuffle service, running.
     keepers: Mutex<HashMap<supervisor::Post, Option<Spawned>>>,
     next_executor: AtomicU32,
@@ -117,7 +116,6 @@ impl ClusterBackend {
             roster: Mutex::default(),
             awaited: Mutex::default(),
             dismissals: Mutex::default(),
-            refusal: Mutex::default(),
             keepers: Mutex::default(),
             next_executor: AtomicU32::default(),
             next_service: AtomicU32::default(),

@@ -29,12 +29,4 @@ impl Service for Reception {
             None => drop(connection.send(&None::<Welcome>).await),
         }
     }
-
-    fn refused(&self, message: String) {
-        let mut last = lock(&self.0.refusal);
-        if last.as_ref() != Some(&message) {
-            tracing::warn!("{message}");
-            *last = Some(message);
-        }
-    }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::launcher::{Process, TIME_TO_EXIT};
+use super::process::{Process, STRAGGLE, TIME_TO_EXIT};
 use super::protocol::{Ready, Role, ToDriver, Welcome};
 use super::{Cluster, State, Ticket};
 use crate::env::conf::keys;
@@ -21,9 +21,6 @@ use crate::scheduler::backend::Dismissal;
 use crate::scheduler::backend::endpoint::Message;
 use crate::scheduler::{Executor, Input, TaskOutput};
 
-/// The end of a process and the end of its link are seen apart. Each waits this long for the other,
-/// so that neither its last messages nor its exit status is missed.
-const STRAGGLE: Duration = Duration::from_millis(250);
 /// An executor that the scheduler refuses would be refused again at once.
 const PAUSE_AFTER_A_REFUSAL: Duration = Duration::from_secs(10);
 const WARN_EVERY: Duration = Duration::from_secs(15);
@@ -150,14 +147,8 @@ impl Cluster {
         self.state.send_modify(|state| {
             state.given_up += 1;
             if state.given_up == self.capacity.executors {
-                let refusal = lock(&self.refusal).clone();
-                let more = refusal
-                    .map_or("its own messages are on standard error".into(), |refusal| {
-                        format!("the driver {refusal}")
-                    });
-                self.tell(Message::Abandon(format!(
-                    "no executor can be started; for the last, {why} ({more})"
-                )));
+                let reason = format!("no executor can be started; for the last, {why}");
+                self.tell(Message::Abandon(reason));
             }
         });
     }
@@ -193,13 +184,14 @@ impl<'a> Life<'a> {
         // A process that has not been welcomed has no files, so it can simply be killed.
         let link = tokio::select! {
             Ok(connection) = joined => self.welcome(connection).await,
-            why = process.ended() => Err(End::Lost(why)),
+            why = process.failed_to_start() => Err(End::Lost(why)),
             () = cluster.stopping() => Err(End::Stopped),
         };
         lock(&cluster.awaited).remove(&self.role);
         let mut link = match link {
             Ok(link) => link,
             Err(end) => {
+                process.mute();
                 process.kill().await;
                 return end;
             }
