@@ -4,11 +4,18 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::call::Call;
 use super::node::Step;
-use super::{Data, Dataset};
+use super::recipe::Kept;
+use super::{Data, Dataset, Services};
 use crate::env::serializer::Chunk;
-use crate::env::source;
+use crate::env::{Result, source};
+
+/// Up to these sizes, records cost less in the recipe than a request of their own would.
+const SMALL_PART: usize = 1 << 10;
+const MOST_IN_RECIPE: usize = 1 << 20;
 
 /// The first argument of a plan function.
 pub struct Plan(pub(super) Arc<Call>);
@@ -41,22 +48,55 @@ impl Plan {
                 ))
             });
         }
-        let format = &self.0.site.env.serializers.format;
-        let chunks: Vec<Chunk> = self.0.sure_fact("records", |_| {
-            let records = Vec::from_iter(records);
-            let encode = |partition| {
-                let mut chunk = Chunk::default();
-                let mut own = records[share(records.len(), partition, partitions)].iter();
-                own.try_for_each(|record| format.append(record, &mut chunk))?;
-                Ok(chunk)
-            };
-            (0..partitions).map(encode).collect()
+        let parts: Vec<Part> = self.0.sure_fact("records", |services| {
+            let (records, mut in_recipe) = (Vec::from_iter(records), 0);
+            let own = |partition| &records[share(records.len(), partition, partitions)];
+            (0..partitions)
+                .map(|partition| self.pack(services, own(partition), &mut in_recipe))
+                .collect()
         });
         step.build(move |task, partition| {
-            let chunk = std::iter::once(Ok(chunks[partition as usize].clone()));
-            Ok(source::decode(&task.env.serializers.format, chunk))
+            let chunk = match parts[partition as usize] {
+                Part::InRecipe(ref chunk) => chunk.clone(),
+                Part::Broadcast { id, records } => {
+                    let bytes = task.env.broadcasts.bytes(id)?;
+                    Chunk { records, bytes }
+                }
+            };
+            Ok(source::decode(
+                &task.env.serializers.format,
+                std::iter::once(Ok(chunk)),
+            ))
         })
     }
+
+    fn pack<T: Data>(
+        &self,
+        services: &Services,
+        records: &[T],
+        in_recipe: &mut usize,
+    ) -> Result<Part> {
+        let (env, mut chunk) = (&services.site.env, Chunk::default());
+        for record in records {
+            env.serializers.format.append(record, &mut chunk)?;
+        }
+        if chunk.bytes.len() <= SMALL_PART || *in_recipe + chunk.bytes.len() <= MOST_IN_RECIPE {
+            *in_recipe += chunk.bytes.len();
+            return Ok(Part::InRecipe(chunk));
+        }
+        let kept = Kept::new(services, Vec::new());
+        let (id, records) = (kept.id, chunk.records);
+        self.0.note(|notes| notes.needs.push(kept));
+        env.broadcasts.put_bytes(id, &chunk.bytes)?;
+        Ok(Part::Broadcast { id, records })
+    }
+}
+
+/// One partition of `parallelize`. Every executor gets the recipe, but only one needs a broadcast.
+#[derive(Serialize, Deserialize)]
+enum Part {
+    InRecipe(Chunk),
+    Broadcast { id: u32, records: u32 },
 }
 
 /// The indices of one partition's records.

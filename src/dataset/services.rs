@@ -61,6 +61,7 @@ pub(crate) struct Services {
     pub(super) dataset_ids: Ids,
     pub(super) shuffle_ids: Ids,
     pub(super) broadcast_ids: Ids,
+    pub(super) accumulator_ids: Ids,
 }
 
 impl Services {
@@ -92,6 +93,7 @@ impl Services {
             dataset_ids: Ids::default(),
             shuffle_ids: Ids::default(),
             broadcast_ids: Ids::default(),
+            accumulator_ids: Ids::default(),
         })
     }
 

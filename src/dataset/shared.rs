@@ -8,7 +8,6 @@ use std::collections::HashMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use serde::{Deserialize, Serialize};
@@ -27,7 +26,6 @@ type Target = dyn Any + Send + Sync;
 #[derive(Default)]
 pub(super) struct Registry {
     targets: Mutex<HashMap<u32, Weak<Target>>>,
-    next: AtomicU32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,11 +38,9 @@ struct Handle<T> {
 }
 
 impl<T: Send + Sync + 'static> Handle<T> {
-    fn new(services: &Services, target: T) -> Self {
-        let (id, target) = (
-            services.shared.next.fetch_add(1, Ordering::Relaxed),
-            Arc::new(target),
-        );
+    /// Ids are drawn from the broadcasts', so that a broadcast's handle names its pieces too.
+    fn new(services: &Services, id: u32, target: T) -> Self {
+        let target = Arc::new(target);
         let mut targets = lock(&services.shared.targets);
         if targets.len() == targets.capacity() {
             targets.retain(|_, target| target.strong_count() > 0);
@@ -115,7 +111,10 @@ pub struct SharedDataset<T>(Handle<Planned<Dataset<T>>>, PhantomData<fn() -> T>)
 
 impl<T: 'static> SharedDataset<T> {
     pub(crate) fn new(services: &Services, dataset: Planned<Dataset<T>>) -> Self {
-        Self(Handle::new(services, dataset), PhantomData)
+        Self(
+            Handle::new(services, services.broadcast_ids.next(), dataset),
+            PhantomData,
+        )
     }
 
     /// Frees its cached partitions now. They are cached again if it is computed again.
@@ -158,7 +157,7 @@ impl<T: Data> Broadcast<T> {
             id: pieces.id,
             pieces: Mutex::new(Ok(pieces)),
         };
-        Ok(Self(Handle::new(services, state), PhantomData))
+        Ok(Self(Handle::new(services, state.id, state), PhantomData))
     }
 
     /// The value, on the driver.
@@ -194,7 +193,7 @@ impl Plan {
     /// The dataset that another plan built.
     pub fn dataset<T: 'static>(&self, shared: &SharedDataset<T>) -> Result<Dataset<T>> {
         let (call, mut on_driver) = (&self.0, None);
-        let recipe = call.fact("dataset", |services| {
+        let recipe = call.fact(("dataset", shared.0.id), |services| {
             let planned = shared.0.resolve(services)?;
             on_driver = Some(planned.output.clone());
             Ok(planned.recipe.as_ref().map(|recipe| {
@@ -215,12 +214,11 @@ impl Plan {
 
     /// A broadcast's value, to move into closures.
     pub fn value<T: Data>(&self, broadcast: &Broadcast<T>) -> Result<Arc<T>> {
-        let id = self.0.fact("value", |services| {
+        if let Some(services) = self.0.services() {
             let pieces = broadcast.0.resolve(services)?.pieces()?;
-            self.0.note(|notes| notes.needs.push(Arc::clone(&pieces)));
-            Ok(pieces.id)
-        })?;
-        self.0.site.env.broadcasts.get(id)
+            self.0.note(|notes| notes.needs.push(pieces));
+        }
+        self.0.site.env.broadcasts.get(broadcast.0.id)
     }
 }
 
@@ -274,7 +272,7 @@ pub struct Accumulator<T> {
 
 impl<T: Number> Accumulator<T> {
     pub(crate) fn new(services: &Services, name: &str) -> Self {
-        let id = AccumulatorId(services.shared.next.fetch_add(1, Ordering::Relaxed));
+        let id = AccumulatorId(services.accumulator_ids.next());
         let total = Some(
             services
                 .accumulators

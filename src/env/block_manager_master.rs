@@ -92,6 +92,12 @@ impl BlockManagerMaster {
         lock(&self.table).get(&block).cloned().unwrap_or_default()
     }
 
+    /// Returns once its event is posted, which is the application's first.
+    pub(super) fn add_driver(&self, address: Address, memory: u64) -> Result<()> {
+        self.announcer
+            .ask((ExecutorId::DRIVER, Change::Added { address, memory }))
+    }
+
     pub(crate) fn add_manager(&self, executor: ExecutorId, address: Address, memory: u64) {
         self.announce(executor, Change::Added { address, memory });
     }

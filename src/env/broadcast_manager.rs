@@ -99,7 +99,7 @@ impl BroadcastManager {
     }
 
     fn piece(&self, block: BlockId) -> Result<Chunk> {
-        let lost = || Error::Runtime(format!("block {block} is lost"));
+        let lost = || Error::Runtime(format!("block {block} is lost or out of reach"));
         if let Some(own) = self.blocks.get(block).and_then(|mut chunks| chunks.next()) {
             return own;
         }

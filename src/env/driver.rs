@@ -106,11 +106,10 @@ impl DriverEnv {
         })
     }
 
-    pub(crate) fn add_own_block_manager(&self, address: Address) {
-        let memory = self.env.memory.total() as u64;
+    pub(crate) fn add_own_block_manager(&self, address: Address) -> Result<()> {
         self.masters
             .blocks
-            .add_manager(self.env.executor, address, memory);
+            .add_driver(address, self.env.memory.total() as u64)
     }
 
     pub(crate) fn stop(&self) -> Result<()> {

@@ -1,26 +1,27 @@
 //! The driver and the other executors, as an executor in a process of its own sees them.
 
 use std::collections::HashMap;
+use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::block_manager::Chunks;
 use super::block_manager_master::{BlockId, Holder};
-use super::conf::Conf;
+use super::conf::{Conf, keys};
 use super::ids::{ExecutorId, ShuffleId};
 use super::lock;
 use super::map_output_tracker::{MapOutputCache, MapOutputError, MapOutputs};
-use super::network::client::{Client, Expected};
+use super::network::client::{Client, Expected, PATIENCE};
 use super::network::{Address, Network};
 use super::requests::{self, Request};
 use super::serializer_manager::Framing;
-use super::shuffle::fetcher::FetchSettings;
 use super::{Error, Result};
 
 /// Who serves what an executor has written. The driver keeps every executor told.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Route {
     /// The executor, while it lives.
     pub(crate) own: Option<Address>,
@@ -39,7 +40,10 @@ pub(crate) struct Remote {
     driver: Address,
     routes: Mutex<HashMap<ExecutorId, Route>>,
     pub(crate) map_outputs: MapOutputCache,
-    pub(super) fetching: FetchSettings,
+    /// How many bytes of a shuffle a task may fetch ahead.
+    pub(super) in_flight: u64,
+    retries: u16,
+    retry_wait: Duration,
 }
 
 impl Remote {
@@ -53,7 +57,9 @@ impl Remote {
             driver,
             routes: Mutex::new([(ExecutorId::DRIVER, to_driver)].into()),
             map_outputs: MapOutputCache::default(),
-            fetching: FetchSettings::of(conf),
+            in_flight: conf.value(&keys::MAX_IN_FLIGHT),
+            retries: conf.value(&keys::FETCH_RETRIES),
+            retry_wait: conf.value(&keys::FETCH_RETRY_WAIT),
         })
     }
 
@@ -69,14 +75,43 @@ impl Remote {
         }
     }
 
+    /// Gives the error back unless it is worth another try, and otherwise waits for that. The wait
+    /// ends early once the answer is not `wanted` from that server.
+    pub(super) fn pause_after(
+        &self,
+        error: io::Error,
+        failures: &mut u16,
+        server: &Address,
+        wanted: impl Fn() -> bool,
+    ) -> io::Result<()> {
+        if error.kind() == ErrorKind::NotFound || *failures == self.retries {
+            return Err(error);
+        }
+        *failures += 1;
+        self.client.forget(server);
+        let failed = Instant::now();
+        while wanted() && failed.elapsed() < self.retry_wait {
+            std::thread::sleep(PATIENCE);
+        }
+        Ok(())
+    }
+
+    /// Asking twice for the right to commit is safe: the attempt is denied, which frees the right.
     pub(super) fn ask_driver<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        let answer = self
-            .client
-            .request(&self.driver, request, Expected::ONE_PART, || true);
-        answer.value().map_err(|error| {
-            self.client.forget(&self.driver);
-            Error::Runtime(format!("no answer from the driver at {error}"))
-        })
+        let (driver, mut failures) = (&self.driver, 0);
+        loop {
+            let answer = self
+                .client
+                .request(driver, request.clone(), Expected::ONE_PART, || true);
+            match answer.value() {
+                Ok(value) => return Ok(value),
+                Err(error) => self
+                    .pause_after(error, &mut failures, driver, || true)
+                    .map_err(|error| {
+                        Error::Runtime(format!("no answer from the driver at {error}"))
+                    })?,
+            }
+        }
     }
 
     /// Asks the driver once for all of this executor's tasks.
@@ -100,37 +135,46 @@ impl Remote {
         holders.retain(|holder| holder.executor != own);
         let first = (own.0 as usize + block.1 as usize) % holders.len().max(1);
         holders.rotate_left(first);
-        Ok(holders
-            .into_iter()
-            .find_map(|holder| self.block_from(holder, block, framing)))
+        let fetch = |holder: &Holder| {
+            let fetched = self.block_from(holder, block, framing);
+            let executor = holder.executor;
+            fetched
+                .inspect_err(|error| {
+                    tracing::warn!("cannot fetch {block} from executor {executor}: {error}")
+                })
+                .ok()
+        };
+        Ok(holders.iter().find_map(fetch))
     }
 
+    /// Tries until the first chunk has come. A later failure is the task's.
     fn block_from(
         self: &Arc<Self>,
-        Holder { executor, file }: Holder,
+        holder: &Holder,
         block: BlockId,
         framing: &Framing,
-    ) -> Option<Chunks> {
-        let server = move |remote: &Self| {
-            let route = remote.route(executor);
-            route.own.or(route.service)
-        };
-        let route = self.route(executor);
-        let (address, request) = match route.own {
-            Some(own) => (own, Request::Block(block)),
-            None => (route.service?, Request::BlockFile(executor, block, file?)),
-        };
-        let (remote, asked) = (Arc::clone(self), Some(address.clone()));
-        let wanted = move || server(&remote) == asked;
-        let answer = self
-            .client
-            .request(&address, request, Expected::ONE_PART, wanted);
-        let unreadable =
-            move |error| Error::Runtime(format!("cannot fetch block {block}: {error}"));
-        let frames = framing.reader(requests::start_of(block), answer);
-        let mut chunks = frames
-            .map(move |chunk| chunk.map_err(unreadable))
-            .peekable();
-        chunks.peek()?.is_ok().then(|| Box::new(chunks) as Chunks)
+    ) -> io::Result<Chunks> {
+        let (executor, mut failures) = (holder.executor, 0);
+        loop {
+            let route = self.route(executor);
+            let (server, request) = match (&route.own, &route.service, holder.file.clone()) {
+                (Some(own), ..) => (own.clone(), Request::Block(block)),
+                (_, Some(service), Some(file)) => {
+                    (service.clone(), Request::BlockFile(executor, block, file))
+                }
+                _ => return Err(io::Error::other("it is gone")),
+            };
+            let remote = Arc::clone(self);
+            let wanted = move || remote.route(executor) == route;
+            let answer = self
+                .client
+                .request(&server, request, Expected::ONE_PART, wanted.clone());
+            let mut frames = framing.reader(requests::start_of(block), answer).peekable();
+            let Some(Err(error)) = frames.next_if(Result::is_err) else {
+                let broken = move |error| Error::Runtime(format!("cannot fetch {block}: {error}"));
+                return Ok(Box::new(frames.map(move |chunk| chunk.map_err(broken))));
+            };
+            self.pause_after(error, &mut failures, &server, wanted)?;
+        }
     }
 }

@@ -14,7 +14,7 @@ use super::serializer::Chunk;
 use super::serializer_manager::{Position, SerializerManager};
 use super::{Driver, Env, MapOutputId, ShuffleManager};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Request {
     /// For the driver; it gives a `Result<MapOutputs, MapOutputError>`.
     MapOutputs(ShuffleId),

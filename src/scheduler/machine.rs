@@ -70,6 +70,7 @@ impl<P: Clone, R> Scheduler<P, R> {
             } => {
                 dag.executor_lost(executor, &reason, caused_by_app);
             }
+            Input::MapOutputLost(executor) => dag.map_output_lost(executor),
             Input::HostLost(host) => dag.host_lost(&host),
             Input::Heartbeat {
                 executor,

@@ -42,6 +42,8 @@ pub enum Input<P, R> {
         /// Whether its tasks may be to blame, so that their failures count.
         caused_by_app: bool,
     },
+    /// An executor's map output is gone, although there should have been a shuffle service for it.
+    MapOutputLost(ExecutorId),
     /// A host is gone, with its executors and what its shuffle service held.
     HostLost(Arc<str>),
     /// An executor is alive.

@@ -75,6 +75,7 @@ keys! {
     EXECUTOR_COMMAND: Vec<String> = words("spark.executor.command");
     SLURM_OPTIONS: Vec<String> = words("spark.slurm.options");
     START_ATTEMPTS: u32 = count("spark.executor.maxNumFailures", "3");
+    START_TIMEOUT: Duration = seconds("spark.executor.startTimeout", "120s");
     READY_RATIO: f64 = fraction("spark.scheduler.minRegisteredResourcesRatio", "0");
     READY_TIMEOUT: Duration = millis("spark.scheduler.maxRegisteredResourcesWaitingTime", "30s");
 

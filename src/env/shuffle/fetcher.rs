@@ -5,17 +5,15 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Read};
 use std::iter::Peekable;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use crate::env::conf::{Conf, keys};
 use crate::env::ids::{ExecutorId, ShuffleId};
 use crate::env::map_output_tracker::ShuffleBlock;
 use crate::env::network::Address;
-use crate::env::network::client::{Answer, Expected, PATIENCE};
+use crate::env::network::client::{Answer, Expected};
 use crate::env::remote::Remote;
 use crate::env::requests::{Request, ShuffleBlocks};
 use crate::env::task_context::TaskContext;
@@ -24,20 +22,8 @@ use crate::env::task_context::TaskContext;
 const MOST_EXECUTORS: usize = 16;
 const MOST_BLOCKS: usize = 4096;
 
-pub(in crate::env) struct FetchSettings {
-    window: u64,
-    retries: u16,
-    retry_wait: Duration,
-}
-
-impl FetchSettings {
-    pub(in crate::env) fn of(conf: &Conf) -> Self {
-        Self {
-            window: (conf.value(&keys::MAX_IN_FLIGHT) / 2).min(1 << 28),
-            retries: conf.value(&keys::FETCH_RETRIES),
-            retry_wait: conf.value(&keys::FETCH_RETRY_WAIT),
-        }
-    }
+fn window_size(remote: &Remote) -> u64 {
+    (remote.in_flight / 2).min(1 << 28)
 }
 
 /// Each block with its bytes, or with `None` if this executor wrote it.
@@ -50,7 +36,7 @@ pub(super) fn fetch(
     let (task, remote) = (Rc::clone(task), Arc::clone(remote));
     let mut blocks = blocks.into_iter().peekable();
     let windows = std::iter::from_fn(move || {
-        let window = cut_window(&mut blocks, task.env.executor, remote.fetching.window);
+        let window = cut_window(&mut blocks, task.env.executor, window_size(&remote));
         (!window.is_empty()).then(|| request(&task, &remote, shuffle, window))
     });
     let mut windows = windows.peekable();
@@ -107,7 +93,7 @@ fn request(
         });
         let mut growing = transfer.borrow_mut();
         growing.blocks.maps.push(block.map_id);
-        growing.bytes_ahead += block.size.min(remote.fetching.window) as u32;
+        growing.bytes_ahead += block.size.min(window_size(remote)) as u32;
         RemoteBlock {
             transfer: Rc::clone(transfer),
             part: growing.blocks.maps.len() - 1,
@@ -189,29 +175,13 @@ impl Transfer {
                 }
                 Err(error) => {
                     let server = asked.server.clone();
-                    self.retry(&server, error)?;
+                    let wanted = self.wanted_from(&server);
+                    self.remote
+                        .pause_after(error, &mut self.failures, &server, wanted)?;
+                    self.begin();
                 }
             }
         }
-    }
-
-    /// The wait ends early when the driver says that the server is gone.
-    fn retry(&mut self, server: &Address, error: io::Error) -> io::Result<()> {
-        let settings = &self.remote.fetching;
-        if error.kind() == ErrorKind::NotFound || self.failures == settings.retries {
-            return Err(error);
-        }
-        self.failures += 1;
-        self.remote.client.forget(server);
-        let (failed, wanted) = (Instant::now(), self.wanted_from(server));
-        while wanted() && failed.elapsed() < settings.retry_wait {
-            std::thread::sleep(PATIENCE);
-        }
-        if self.task.is_killed() {
-            return Err(error);
-        }
-        self.begin();
-        Ok(())
     }
 }
 

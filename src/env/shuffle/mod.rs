@@ -1,7 +1,7 @@
 //! Shuffles: writing map output, reading it back, and combining and sorting more than fits in memory.
 
 pub(crate) mod combiner;
-pub(super) mod fetcher;
+mod fetcher;
 pub(crate) mod reader;
 mod sort_manager;
 pub(crate) mod sorter;

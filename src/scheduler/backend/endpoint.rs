@@ -118,7 +118,9 @@ impl Endpoint for SchedulerEndpoint {
                 );
                 Input::Submit(Job { id, ..job })
             }
-            Message::Finished(Finished { report, persisted }) => {
+            Message::Finished(Finished {
+                report, persisted, ..
+            }) => {
                 self.accumulators.add_once(persisted);
                 Input::TaskEnded(report)
             }
@@ -198,14 +200,18 @@ impl SchedulerHandle {
                 breakdown: None,
             })
         })?;
+        let backend = backend.expect("it is made with the endpoint");
+        for executor in backend.executors() {
+            endpoint.ask(Message::Other(Input::ExecutorAdded(executor)))?;
+        }
         Ok(Self {
             endpoint,
-            backend: backend.expect("it is made with the endpoint"),
+            backend,
             kill_timeout,
         })
     }
 
-    /// Brings the executors in. Their events follow those posted so far.
+    /// Starts the executors in other processes. Their events follow those posted so far.
     pub(crate) fn open(&self) -> Result<()> {
         self.backend.open()
     }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Code;
 use super::accumulators::{self, PersistedAdditions};
+use crate::env::ids::StageId;
 use crate::env::serializer::Chunk;
 use crate::env::task_context::{FetchFailure, Signals, TaskContext, TaskError};
 use crate::env::{Env, Error, panic_message};
@@ -18,6 +19,7 @@ use crate::scheduler::{FetchSource, Task, TaskFailure, TaskOutput, TaskReport};
 #[derive(Serialize, Deserialize)]
 pub(super) struct Finished {
     pub(super) report: TaskReport<Chunk>,
+    pub(super) stage: StageId,
     pub(super) persisted: PersistedAdditions,
 }
 
@@ -63,6 +65,7 @@ pub(super) fn run(env: &Arc<Env>, task: Task<Code>, signals: Arc<Signals>) -> Fi
     };
     Finished {
         report,
+        stage: task.stage,
         persisted: additions.persisted,
     }
 }

@@ -9,12 +9,11 @@ use crate::env::block_manager_master::NO_PORT;
 use crate::env::ids::{ExecutorId, TaskId};
 use crate::env::network::Address;
 use crate::env::{DriverEnv, HOST, Result};
-use crate::scheduler::{Executor, Input, Task};
+use crate::scheduler::{Executor, Task};
 
 pub(super) struct LocalBackend {
     cores: u32,
     pool: Pool,
-    scheduler: SchedulerRef,
 }
 
 impl LocalBackend {
@@ -26,26 +25,24 @@ impl LocalBackend {
         driver.add_own_block_manager(Address {
             host: HOST.into(),
             port: NO_PORT,
-        });
+        })?;
         let reports = scheduler.clone();
         // A scheduler that has stopped has given the task up.
         let report = move |finished| drop(reports.send_here(Message::Finished(finished)));
         Ok(Self {
             cores: capacity.cores,
             pool: Pool::start(capacity.slots, &driver.env, report)?,
-            scheduler: scheduler.clone(),
         })
     }
 }
 
 impl Backend for LocalBackend {
-    fn open(&self) -> Result<()> {
-        self.scheduler
-            .ask(Message::Other(Input::ExecutorAdded(Executor {
-                id: ExecutorId::DRIVER,
-                host: HOST.into(),
-                cores: self.cores,
-            })))
+    fn executors(&self) -> Vec<Executor> {
+        vec![Executor {
+            id: ExecutorId::DRIVER,
+            host: HOST.into(),
+            cores: self.cores,
+        }]
     }
 
     fn launch(&self, task: Task<Code>) {

@@ -18,7 +18,7 @@ pub(crate) use capacity::Capacity;
 pub(crate) use endpoint::SchedulerHandle;
 use serde::{Deserialize, Serialize};
 
-use super::{SchedulerConfig, Task, TaskOutput};
+use super::{Executor, SchedulerConfig, Task, TaskOutput};
 use crate::env::conf::{Conf, Master, keys};
 use crate::env::ids::{ExecutorId, ShuffleId, TaskId};
 use crate::env::serializer::Chunk;
@@ -61,8 +61,15 @@ enum Dismissal {
 
 /// Runs tasks somewhere, and tells the scheduler's endpoint of them and of its executors.
 trait Backend: Send + Sync {
-    /// Brings the executors in.
-    fn open(&self) -> Result<()>;
+    /// The executors that are there from the start.
+    fn executors(&self) -> Vec<Executor> {
+        Vec::new()
+    }
+
+    /// Starts those in other processes.
+    fn open(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Must not wait: the scheduler is held up meanwhile.
     fn launch(&self, task: Task<Code>);

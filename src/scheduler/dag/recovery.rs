@@ -15,7 +15,7 @@ impl<P: Clone, R> DagScheduler<P, R> {
             return false;
         }
         if !self.tasks.config.shuffle_service {
-            self.lose_outputs(vec![executor], self.tracker.epoch());
+            self.map_output_lost(executor);
         }
         for task in self.tasks.tasks_on(executor) {
             if let Some(ended) = self.tasks.lose_task(task, reason, by_app) {
@@ -24,6 +24,10 @@ impl<P: Clone, R> DagScheduler<P, R> {
         }
         self.tasks.remove_executor(executor, reason);
         true
+    }
+
+    pub fn map_output_lost(&mut self, executor: ExecutorId) {
+        self.lose_outputs(vec![executor], self.tracker.epoch());
     }
 
     pub fn host_lost(&mut self, host: &str) {

@@ -76,7 +76,61 @@ fn parallelize_has_the_drivers_records_whatever_order_an_executor_would_draw_the
         app.run(entries, HashMap::from_iter(pairs.clone())).unwrap(),
         pairs
     );
+}
+
+#[test]
+fn a_plan_that_goes_another_way_on_an_executor_is_refused_if_that_matters() {
+    let app = App::start(TWO, &[]);
+    let tables = (0..20).map(|key| (key, app.broadcast(&(100 + key)).unwrap()));
+    assert_eq!(
+        app.run(look_up, tables.collect()).unwrap(),
+        Vec::from_iter(100..120)
+    );
+    let parts = (0..20).map(|key| (key, app.share(numbers_to, key).unwrap()));
+    assert_fails(
+        app.run(all_of, parts.collect()),
+        &["built other steps on an executor"],
+    );
     assert_fails(app.run(wavering, ()), &["built other steps on an executor"]);
+}
+
+#[test]
+fn an_executor_is_sent_only_its_own_share_of_many_records() {
+    let app = App::start(TWO, &[]);
+    let numbers = app.share(numbers_to, 3_000_000).unwrap();
+    assert!(
+        app.run(collect_shared, numbers)
+            .unwrap()
+            .into_iter()
+            .eq(0..3_000_000)
+    );
+    app.finish();
+    let stored = app.events(|event| match event {
+        SparkEvent::BlockUpdated(update) => Some((
+            &*update.info.block_manager_id.executor_id == "driver",
+            update.info.memory_size,
+        )),
+        _ => None,
+    });
+    let on = |driver| {
+        stored
+            .iter()
+            .filter(|block| block.0 == driver)
+            .map(|block| block.1)
+            .sum::<i64>()
+    };
+    assert!(
+        on(true) > 8_000_000 && on(false) < on(true) + (2 << 20),
+        "{stored:?}"
+    );
+}
+
+#[test]
+fn results_above_the_limit_fail_their_job_and_no_other() {
+    let app = App::start("local-cluster[4,1,64]", &["spark.driver.maxResultSize=2m"]);
+    let collect = |end| app.run(collect_shared, app.share(numbers_to, end).unwrap());
+    assert_fails(collect(3_000_000), &["spark.driver.maxResultSize"]);
+    assert_eq!(collect(600_000).unwrap().len(), 600_000);
 }
 
 #[test]

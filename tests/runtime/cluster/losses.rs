@@ -97,7 +97,14 @@ fn a_task_that_ends_its_process_fails_its_job_and_no_other() {
 fn jobs_fail_with_the_cause_if_no_executor_can_start() {
     let unwritable = r#"TMPDIR=/dev/null/x exec "$@""#;
     for (command, cause) in [
-        (launch_with("exit 9"), "exit status: 9"),
+        (
+            launch_with("echo no room >&2; exit 9"),
+            "exit status: 9, after saying \"no room\"",
+        ),
+        (
+            "spark.executor.command=env -i".into(),
+            "FLINTBUS_SECRET is missing",
+        ),
         (
             "spark.executor.command=no-such-launcher".into(),
             "cannot run no-such-launcher",
@@ -114,6 +121,35 @@ fn jobs_fail_with_the_cause_if_no_executor_can_start() {
         }
         context.stop().unwrap();
     }
+}
+
+#[test]
+fn a_process_that_never_joins_is_given_up_with_all_that_it_started() {
+    let stuck = launch_with("sleep 600 & sleep 600");
+    let app = App::start(
+        "command",
+        &[
+            &stuck,
+            "spark.driver.host=127.0.0.1",
+            "spark.executor.startTimeout=50ms",
+        ],
+    );
+    assert_fails(app.run(count_to, (1, 1)), &["spark.executor.startTimeout"]);
+    wait_until(|| app.processes().is_empty());
+}
+
+#[test]
+fn executors_whose_shuffle_service_never_comes_lose_their_output_at_once() {
+    let no_service = launch_with(r#"case $FLINTBUS_ROLE in shuffle*) exit 1;; esac; exec "$@""#);
+    let settings = [
+        SERVICE,
+        &no_service,
+        "spark.master=command",
+        "spark.driver.host=127.0.0.1",
+        "spark.shuffle.registration.timeout=1ms",
+        "spark.stage.maxConsecutiveAttempts=1",
+    ];
+    assert_eq!(maps_rerun_after(&settings, kill_both), 4);
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn shell(script: &str) {
 pub fn among_hosts(test: impl FnOnce()) {
     if !is_rerun() {
         return assert!(
-            rerun(&["unshare", "--net", "--mount"])
+            rerun(&["unshare", "--net", "--mount", "--uts"])
                 .status()
                 .unwrap()
                 .success()
@@ -75,7 +75,9 @@ fn the_examples_give_the_same_output_with_a_host_for_each_executor() {
         let settings = settings();
         let settings = Vec::from_iter(settings.iter().map(String::as_str));
         assert_same_output_as_local(|name| vec![program(name).into()], &settings);
-        let app = App::start("command", &settings);
+        // A name that resolves as a Debian host's own does, and no address for the driver.
+        shell("echo 127.0.1.1 >/proc/sys/kernel/hostname");
+        let app = App::start("command", &settings[2..]);
         let mut hosts = Vec::from_iter(app.addresses(3).into_iter().map(|(host, _)| host));
         hosts.sort();
         assert_eq!(hosts, ["10.77.0.1", "10.77.0.10", "10.77.0.11"]);

@@ -110,13 +110,25 @@ fn each_side_reads_its_own_secret_file_and_a_wrong_one_is_refused() {
         .map(|(name, letter)| write_secret(directory.path(), name, &letter.repeat(32)));
     let driver = format!("spark.authenticate.secret.driver.file={driver}");
     let executor = |path| format!("spark.authenticate.secret.executor.file={path}");
-    let app = App::start(TWO, &[&driver, &executor(same)]);
+    let app = App::start(TWO, &[&driver, &executor(same.clone())]);
     assert_eq!(app.run(count_to, (10, 2)).unwrap(), 10);
     assert!(
         !app.process("executor-0")
             .variables
             .contains_key("FLINTBUS_SECRET")
     );
+
+    // With files, nothing need come through the environment.
+    let bare = App::start(
+        "command",
+        &[
+            "spark.executor.command=env -i",
+            LOOPBACK,
+            &driver,
+            &executor(same),
+        ],
+    );
+    assert_eq!(bare.run(count_to, (10, 2)).unwrap(), 10);
 
     assert_refused(
         r#"exec "$@""#,
@@ -129,7 +141,9 @@ fn each_side_reads_its_own_secret_file_and_a_wrong_one_is_refused() {
 fn another_binary_is_refused() {
     let directory = tempfile::tempdir().unwrap();
     let copy = directory.path().join("copy").display().to_string();
-    let script = format!(r#"cp "$1" {copy}; echo >>{copy}; shift; exec {copy} "$@""#);
+    let script = format!(
+        r#"until [ -f "$1" ]; do shift; done; cp "$1" {copy}; echo >>{copy}; shift; exec {copy} "$@""#
+    );
     assert_refused(&script, &[], "another binary");
 }
 

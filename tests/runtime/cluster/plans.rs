@@ -32,6 +32,9 @@ pub fn register(builder: ContextBuilder) -> ContextBuilder {
         .plan(long_panic)
         .plan(report)
         .plan(straggle)
+        .plan(look_up)
+        .plan(all_of)
+        .plan(numbers_to)
 }
 
 pub fn scramble(n: u64) -> u64 {
@@ -107,6 +110,31 @@ pub fn add_table(
 ) -> Result<Dataset<u64>> {
     let sum: u64 = plan.value(&table)?.iter().sum();
     Ok(plan.dataset(&shared)?.map(move |n| n + sum))
+}
+
+pub fn numbers_to(plan: &Plan, end: u64) -> Result<Dataset<u64>> {
+    Ok(plan.parallelize(0..end, 8))
+}
+
+/// Reads the broadcasts in whatever order this process has them.
+pub fn look_up(plan: &Plan, tables: HashMap<u64, Broadcast<u64>>) -> Result<Action<Vec<u64>>> {
+    let values = tables
+        .iter()
+        .map(|(key, table)| Ok((*key, plan.value(table)?)));
+    let values = values.collect::<Result<HashMap<_, _>>>()?;
+    Ok(plan
+        .parallelize(0..values.len() as u64, 4)
+        .map(move |key| *values[&key])
+        .collect())
+}
+
+/// Its partitions are in another order in each process.
+pub fn all_of(plan: &Plan, parts: HashMap<u64, SharedDataset<u64>>) -> Result<Action<u64>> {
+    let first = plan.parallelize([], 1);
+    let all = parts.values().try_fold(first, |all, part| {
+        plan.dataset(part).map(|part| all.union(&part))
+    });
+    Ok(all?.count())
 }
 
 pub fn wavering(plan: &Plan, (): ()) -> Result<Action<u64>> {

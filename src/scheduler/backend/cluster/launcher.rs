@@ -23,7 +23,8 @@ pub(super) struct Launcher {
 }
 
 enum Way {
-    /// These words, if any, come before the command line.
+    Directly,
+    /// These words come before the command line.
     After(Vec<String>),
     Srun {
         cores: u32,
@@ -45,9 +46,16 @@ impl Launcher {
                 }
             }
             Master::Command => Way::After(conf.required(&keys::EXECUTOR_COMMAND)?),
-            Master::Local { .. } | Master::LocalCluster { .. } => Way::After(Vec::new()),
+            Master::Local { .. } | Master::LocalCluster { .. } => Way::Directly,
         };
-        let mut command_line = vec![this_program()?.into()];
+        let program = this_program()?;
+        if matches!(way, Way::After(_)) && program.to_string_lossy().contains('=') {
+            return Err(Error::Usage(format!(
+                "the master `command` starts {} through env, which cannot take a path with = in it",
+                program.display()
+            )));
+        }
+        let mut command_line = vec![program.into()];
         command_line.extend(arguments);
         Ok(Self { command_line, way })
     }
@@ -55,14 +63,19 @@ impl Launcher {
     /// `node` is where Slurm must put a shuffle service.
     pub(super) fn start(&self, ticket: Ticket, node: Option<&str>) -> Result<Process> {
         let mut command = match &self.way {
+            Way::Directly => child(self.command_line.iter().cloned()),
+            // A command may drop the environment, and the program would then start executors of its own.
             Way::After(words) => {
-                let mut words = words
+                let words = words
                     .iter()
-                    .map(OsString::from)
-                    .chain(self.command_line.clone());
-                let mut command = Command::new(words.next().expect("there is a program"));
-                command.args(words).stdin(Stdio::null()).kill_on_drop(true);
-                command
+                    .map(String::as_str)
+                    .chain(["env"])
+                    .map(OsString::from);
+                child(
+                    words
+                        .chain(ticket.without_the_secret())
+                        .chain(self.command_line.clone()),
+                )
             }
             Way::Srun {
                 cores,
@@ -119,6 +132,12 @@ impl Launcher {
             .stdin(Stdio::piped());
         Ok(command)
     }
+}
+
+fn child(mut words: impl Iterator<Item = OsString>) -> Command {
+    let mut command = Command::new(words.next().expect("there is a program"));
+    command.args(words).stdin(Stdio::null()).kill_on_drop(true);
+    command
 }
 
 fn resources(sharing: &str, cores: u32, memory: u64) -> [String; 3] {

@@ -3,11 +3,14 @@
 //! There is no daemon: the driver starts this same program again, the new process connects back,
 //! and it ends when its link does.
 
+mod host;
 mod launcher;
+mod life;
 mod member;
 mod process;
 mod protocol;
 mod reception;
+mod results;
 mod roster;
 mod supervisor;
 mod ticket;
@@ -23,7 +26,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::endpoint::SchedulerRef;
 use super::{Backend, Capacity, Code, Dismissal};
-use crate::env::conf::{Conf, Master, keys};
+use crate::env::conf::{Conf, keys};
 use crate::env::ids::{ExecutorId, TaskId};
 use crate::env::local_dirs::remove_directory;
 use crate::env::network::server::Listener;
@@ -35,10 +38,9 @@ use launcher::Launcher;
 pub(crate) use member::serve_driver;
 use protocol::{Role, ToProcess};
 use reception::Reception;
+use results::Arrivals;
 use roster::Roster;
 pub(crate) use ticket::Ticket;
-
-const LOOPBACK: &str = "127.0.0.1";
 
 /// What the driver's work on the network shares.
 struct Cluster {
@@ -53,6 +55,7 @@ struct Cluster {
     masters: Masters,
     scheduler: SchedulerRef,
     roster: Mutex<Roster>,
+    arrivals: Arc<Arrivals>,
     /// Where to hand the connection of a process that has been started.
     awaited: Mutex<HashMap<Role, oneshot::Sender<Connection>>>,
     dismissals: Mutex<HashMap<Role, oneshot::Sender<Dismissal>>>,
@@ -89,10 +92,12 @@ impl ClusterBackend {
         driver: &DriverEnv,
         scheduler: &SchedulerRef,
     ) -> Result<Self> {
+        #[cfg(unix)]
+        host::allow_enough_files(capacity);
         let launcher = Launcher::new(conf, capacity, arguments)?;
         let (secret, source) = Secret::for_driver(conf)?;
         let (network, threads) = Network::start(&secret, driver.env.application, Limits::of(conf))?;
-        let (host, bind_address) = addresses(conf, capacity.master);
+        let (host, bind_address) = host::addresses(conf, capacity.master);
         let listener = network.listen(&bind_address, conf, &keys::DRIVER_PORT)?;
         conf.set(keys::DRIVER_HOST.name, &host)?
             .set(keys::DRIVER_BIND_ADDRESS.name, &bind_address)?
@@ -101,7 +106,7 @@ impl ClusterBackend {
             host: host.into(),
             port: listener.port,
         };
-        driver.add_own_block_manager(address.clone());
+        driver.add_own_block_manager(address.clone())?;
         let cluster = Cluster {
             conf: conf.clone(),
             capacity,
@@ -114,6 +119,7 @@ impl ClusterBackend {
             masters: driver.masters.clone(),
             scheduler: scheduler.clone(),
             roster: Mutex::default(),
+            arrivals: Arrivals::new(conf.value(&keys::MAX_RESULT_SIZE)),
             awaited: Mutex::default(),
             dismissals: Mutex::default(),
             keepers: Mutex::default(),
@@ -132,17 +138,6 @@ impl ClusterBackend {
     fn send(&self, executor: ExecutorId, message: &ToProcess) {
         lock(&self.cluster.roster).send(Role::Executor(executor), message);
     }
-}
-
-/// The host that executors are told, and the one to bind.
-fn addresses(conf: &Conf, master: Master) -> (String, String) {
-    if let Master::LocalCluster { .. } = master {
-        return (LOOPBACK.into(), LOOPBACK.into());
-    }
-    let this_host = || gethostname::gethostname().to_string_lossy().into_owned();
-    let host = conf.optional(&keys::DRIVER_HOST).unwrap_or_else(this_host);
-    let bind_address = conf.optional(&keys::DRIVER_BIND_ADDRESS);
-    (host.clone(), bind_address.unwrap_or(host))
 }
 
 impl Backend for ClusterBackend {

@@ -3,6 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+#[cfg(unix)]
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin};
 use tokio::time::timeout;
@@ -74,7 +76,11 @@ impl Process {
     pub(super) async fn kill(mut self) {
         self.set_grace(Duration::ZERO).await;
         if self.lifeline.take().is_none() {
-            // It fails only if the process has ended.
+            // These fail only if the process has ended. Its group has what a launcher started.
+            #[cfg(unix)]
+            if let Some(group) = self.child.id().and_then(|id| Pid::from_raw(id as i32)) {
+                let _ = kill_process_group(group, Signal::KILL);
+            }
             let _ = self.child.start_kill();
         }
         if timeout(TIME_TO_EXIT, self.ended()).await.is_err() {

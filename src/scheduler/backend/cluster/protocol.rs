@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::env::block_manager_master::{BlockId, Place};
-use crate::env::ids::{ExecutorId, TaskId};
+use crate::env::ids::{ExecutorId, StageId, TaskId};
 use crate::env::network::Address;
 use crate::env::remote::Route;
 use crate::env::{Garbage, Inheritance};
@@ -73,7 +73,8 @@ pub(super) enum ToDriver {
     Block(BlockId, Place),
     /// How many records each running task has read.
     Progress(Vec<(TaskId, u64)>),
-    /// A large result comes in pieces, before the report that it is missing from.
+    /// A result of this size comes in pieces, before the report that it is missing from.
+    LargeResult(TaskId, StageId, u64),
     ResultPiece(TaskId, ByteBuf),
     Finished(Finished),
     /// The last message, with the cause unless it was told to stop. Its files are gone.

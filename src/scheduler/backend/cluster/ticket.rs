@@ -2,7 +2,7 @@
 //! command line no other user can read.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use super::protocol::Role;
 use crate::env::network::Address;
@@ -53,6 +53,16 @@ impl Ticket {
         })
     }
 
+    /// The words `NAME=VALUE` that may be shown on a command line.
+    pub(super) fn without_the_secret(&self) -> impl Iterator<Item = OsString> + use<> {
+        let shown = self
+            .clone()
+            .variables()
+            .into_iter()
+            .filter(|(name, _)| *name != SECRET);
+        shown.filter_map(|(name, value)| Some([name.into(), value?].join(OsStr::new("="))))
+    }
+
     /// Every variable, with `None` for one that must not be inherited.
     pub(super) fn variables(self) -> [(&'static str, Option<OsString>); 8] {
         let text = |value: &dyn ToString| Some(value.to_string().into());
@@ -77,7 +87,8 @@ fn required<T: std::str::FromStr>(name: &str) -> Result<T> {
     let value = env::var(name).ok().and_then(|text| text.parse().ok());
     value.ok_or_else(|| {
         Error::Conf(format!(
-            "{name} is missing or wrong; an executor needs all FLINTBUS_ variables that its driver sets"
+            "{name} is missing or wrong: whatever starts an executor must pass on its environment, \
+             unless spark.authenticate.secret.file is set"
         ))
     })
 }

@@ -87,10 +87,15 @@ impl Worker {
 }
 
 fn report(driver: &Sender<ToDriver>, mut finished: Finished) {
-    let task = finished.report.task;
+    let (task, stage) = (finished.report.task, finished.stage);
     if let Ok(TaskOutput::Value(value)) = &mut finished.report.outcome
         && value.bytes.len() > RESULT_PIECE
     {
+        driver.send(&ToDriver::LargeResult(
+            task,
+            stage,
+            value.bytes.len() as u64,
+        ));
         for piece in std::mem::take(&mut value.bytes).chunks(RESULT_PIECE) {
             driver.send(&ToDriver::ResultPiece(task, ByteBuf::from(piece)));
         }
@@ -107,7 +112,11 @@ fn report(driver: &Sender<ToDriver>, mut finished: Finished) {
             accumulators: Vec::new(),
         };
         let persisted = Vec::new();
-        driver.send(&ToDriver::Finished(Finished { report, persisted }));
+        driver.send(&ToDriver::Finished(Finished {
+            report,
+            stage,
+            persisted,
+        }));
     }
 }
 

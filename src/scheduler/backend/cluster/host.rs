@@ -1,0 +1,46 @@
+//! What the driver needs of its own machine: an address, and enough file descriptors.
+
+use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
+
+use crate::env::conf::{Conf, Master, keys};
+use crate::scheduler::backend::Capacity;
+
+/// What Debian and Ubuntu have a host's own name resolve to, on that host alone.
+const PLACEHOLDER: Ipv4Addr = Ipv4Addr::new(127, 0, 1, 1);
+
+/// The host that executors are told, and the one to bind.
+pub(super) fn addresses(conf: &Conf, master: Master) -> (String, String) {
+    if let Master::LocalCluster { .. } = master {
+        let loopback = Ipv4Addr::LOCALHOST.to_string();
+        return (loopback.clone(), loopback);
+    }
+    let host = conf.optional(&keys::DRIVER_HOST).unwrap_or_else(this_host);
+    let bind_address = conf.optional(&keys::DRIVER_BIND_ADDRESS);
+    (host.clone(), bind_address.unwrap_or(host))
+}
+
+fn this_host() -> String {
+    let name = gethostname::gethostname().to_string_lossy().into_owned();
+    let mut addresses = (&*name, 0).to_socket_addrs().into_iter().flatten();
+    if !addresses.any(|address| address.ip() == PLACEHOLDER) {
+        return name;
+    }
+    let interfaces = if_addrs::get_if_addrs().into_iter().flatten();
+    let mut reachable = interfaces.filter(|one| !one.is_loopback() && !one.is_link_local());
+    let found = reachable.find(|one| matches!(one.ip(), IpAddr::V4(_)));
+    found.map_or(name, |interface| interface.ip().to_string())
+}
+
+/// Raises the soft limit, which is often 1,024, as far as the executors need and the hard one allows.
+#[cfg(unix)]
+pub(super) fn allow_enough_files(capacity: Capacity) {
+    use rustix::process::{Resource, getrlimit, setrlimit};
+    // A link, the process, its two pipes and a shuffle service's four; and a request for each task.
+    let needed = 1024 + u64::from(capacity.executors) * u64::from(8 + capacity.slots);
+    let mut limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < needed) {
+        limit.current = Some(needed.min(limit.maximum.unwrap_or(needed)));
+        // If it is too low after all, the error that follows says so.
+        let _ = setrlimit(Resource::Nofile, limit);
+    }
+}
