@@ -6,9 +6,12 @@ use flintbus::context::Conf;
 use flintbus::scheduler::SchedulerConfig;
 
 /// With the start of a right value, where the search would be slow to find one.
-const KEYS: [(&str, &str); 8] = [
+const KEYS: [(&str, &str); 11] = [
     ("spark.master", "local["),
+    ("spark.master", "local-cluster["),
     ("spark.master", ""),
+    ("spark.slurm.options", ""),
+    ("spark.driver.port", ""),
     ("spark.executor.memory", ""),
     ("spark.driver.maxResultSize", ""),
     ("spark.locality.wait", ""),

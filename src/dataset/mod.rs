@@ -56,6 +56,10 @@ pub use shared::{Accumulator, Broadcast, Number, SharedDataset};
 #[doc = include_str!("../../docs/jobs.md")]
 struct Manual;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/cluster.md")]
+struct ClusterManual;
+
 /// Records of type `T`, in partitions that are computed when an [`Action`] needs them.
 ///
 /// It exists only inside a plan function. Clones are cheap and name the same dataset.

@@ -3,9 +3,10 @@
 #[path = "../eventlog/server.rs"]
 mod server;
 
+use std::path::Path;
 use std::process::Command;
 
-use flintbus::context::Result;
+use flintbus::context::{Context, Result};
 use flintbus::dataset::{Accumulator, Dataset, Plan};
 use serde_json::Value;
 
@@ -62,16 +63,38 @@ fn the_history_server_and_replay_agree() {
         .unwrap();
     assert_fails(context.run(collect_shared, doomed), &["not yet"]);
     context.stop().unwrap();
+    assert_they_agree(&context, logs.path(), [4, 10, 1]);
+}
 
-    let (mut server, log) = (
-        server::Server::start(logs.path()),
-        logs.path().join(&names_in(logs.path())[0]),
-    );
-    for (view, path, least) in [
-        ("jobs", "jobs", 4),
-        ("stages", "stages", 10),
-        ("executors", "allexecutors", 1),
-    ] {
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs Spark, in SPARK_HOME"]
+fn they_agree_on_a_cluster_that_loses_an_executor() {
+    use crate::cluster::{plans, rig};
+    let logs = tempfile::tempdir().unwrap();
+    let settings = [
+        "spark.eventLog.enabled=true",
+        &setting("spark.eventLog.dir", logs.path()),
+    ];
+    let app = rig::App::start(rig::TWO, &settings);
+    let numbers = app.share(plans::shuffled, ()).unwrap();
+    app.run(collect_shared, numbers.clone()).unwrap();
+    app.kill_and_await("executor-0", 1);
+    app.run(collect_shared, numbers).unwrap();
+    assert_fails(app.run(plans::crash, ()), &["executor lost"]);
+    app.finish();
+    assert_they_agree(&app, logs.path(), [3, 5, 6]);
+}
+
+/// `least` is how many jobs, stages and executors there must be.
+fn assert_they_agree(context: &Context, logs: &Path, least: [usize; 3]) {
+    let (mut server, log) = (server::Server::start(logs), logs.join(&names_in(logs)[0]));
+    let views = [
+        ("jobs", "jobs"),
+        ("stages", "stages"),
+        ("executors", "allexecutors"),
+    ];
+    for ((view, path), least) in views.into_iter().zip(least) {
         let spark: Value =
             serde_json::from_slice(&server.get(&format!("{}/{path}", context.app_id()))).unwrap();
         let replay = Command::new(env!("CARGO_BIN_EXE_flintbus"))

@@ -8,6 +8,8 @@ mod connection;
 mod credentials;
 pub(crate) mod link;
 pub(crate) mod server;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::sync::{Arc, mpsc};
@@ -73,7 +75,9 @@ pub(crate) struct NetworkThreads(Option<Runtime>);
 impl Drop for NetworkThreads {
     fn drop(&mut self) {
         // Unlike a plain drop, this is allowed inside the user's own async code.
-        self.0.take().map(Runtime::shutdown_background);
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

@@ -5,13 +5,13 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Write};
-use std::net::ToSocketAddrs;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -97,34 +97,18 @@ fn bind(host: &str, port: u16) -> io::Result<Listener> {
 }
 
 async fn accept<S: Service>(network: Network, listener: TcpListener, service: Arc<S>) {
-    let (mut handshakes, mut peers) = (JoinSet::new(), JoinSet::new());
-    let mut oldest_first = VecDeque::<AbortHandle>::new();
-    let mut last_warning = None;
+    let (mut handshakes, mut peers) = (Handshakes::default(), JoinSet::new());
     loop {
         tokio::select! {
             biased;
             Some(_) = peers.join_next() => {}
-            Some(shaken) = handshakes.join_next() => match shaken {
-                Ok((_, Ok(connection))) => _ = peers.spawn(serve_peer(connection, Arc::clone(&service))),
-                Ok((peer, Err::<_, io::Error>(error))) if error.kind() == ErrorKind::PermissionDenied => {
-                    // Strangers must not be able to fill the log.
-                    if last_warning.is_none_or(|warned: Instant| warned.elapsed() >= WARN_EVERY) {
-                        last_warning = Some(Instant::now());
-                        tracing::warn!("refused a connection from {peer}: {error}");
-                    }
-                }
-                _ => {}
-            },
+            Some(connection) = handshakes.next() => {
+                peers.spawn(serve_peer(connection, Arc::clone(&service)));
+            }
             accepted = listener.accept() => match accepted {
                 Ok((socket, peer)) => {
-                    oldest_first.retain(|handshake| !handshake.is_finished());
-                    if oldest_first.len() == MOST_HANDSHAKES {
-                        oldest_first.pop_front().inspect(AbortHandle::abort);
-                    }
-                    let network = network.clone();
-                    let handshake = async move { (peer.ip(), Connection::accept(&network, socket).await) };
-                    oldest_first.push_back(handshakes.spawn(handshake));
-                    // Lets the handshakes go on, and the dropped one close, while more arrive.
+                    handshakes.begin(network.clone(), socket, peer.ip());
+                    // Lets the handshakes go on, and a dropped one close, while more arrive.
                     tokio::task::yield_now().await;
                 }
                 Err(error) => {
@@ -132,6 +116,45 @@ async fn accept<S: Service>(network: Network, listener: TcpListener, service: Ar
                     tokio::time::sleep(PAUSE_AFTER_AN_ERROR).await;
                 }
             },
+        }
+    }
+}
+
+/// The peers that have yet to prove themselves.
+#[derive(Default)]
+struct Handshakes {
+    running: JoinSet<(IpAddr, io::Result<Connection>)>,
+    oldest_first: VecDeque<AbortHandle>,
+    /// Strangers must not be able to fill the log.
+    last_warning: Option<Instant>,
+}
+
+impl Handshakes {
+    fn begin(&mut self, network: Network, socket: TcpStream, peer: IpAddr) {
+        self.oldest_first
+            .retain(|handshake| !handshake.is_finished());
+        if self.oldest_first.len() == MOST_HANDSHAKES {
+            self.oldest_first.pop_front().inspect(AbortHandle::abort);
+        }
+        let handshake = async move { (peer, Connection::accept(&network, socket).await) };
+        self.oldest_first.push_back(self.running.spawn(handshake));
+    }
+
+    /// `None` if there are no more.
+    async fn next(&mut self) -> Option<Connection> {
+        loop {
+            let may_warn = |last: Instant| last.elapsed() >= WARN_EVERY;
+            match self.running.join_next().await? {
+                Ok((_, Ok(connection))) => return Some(connection),
+                Ok((peer, Err(error)))
+                    if error.kind() == ErrorKind::PermissionDenied
+                        && self.last_warning.is_none_or(may_warn) =>
+                {
+                    self.last_warning = Some(Instant::now());
+                    tracing::warn!("refused a connection from {peer}: {error}");
+                }
+                _ => {}
+            }
         }
     }
 }

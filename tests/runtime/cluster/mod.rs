@@ -5,6 +5,6 @@ mod jobs;
 mod losses;
 mod namespaces;
 mod network;
-mod plans;
-mod rig;
+pub mod plans;
+pub mod rig;
 mod slurm;
