@@ -60,7 +60,11 @@ fn configure_tls(seed: &[u8]) -> Result<(ServerConfig, ClientConfig), Box<dyn st
         deprecated,
         reason = "the post-quantum provider needs a C build of AWS-LC"
     )]
-    let provider = Arc::new(crypto::ring::default_provider());
+    let provider = Arc::new(crypto::CryptoProvider {
+        // The default tries P-384 first, which makes a handshake several times as costly.
+        kx_groups: vec![crypto::ring::kx_group::X25519],
+        ..crypto::ring::default_provider()
+    });
     let versions = [&tokio_rustls::rustls::version::TLS13];
     let clients =
         WebPkiClientVerifier::builder_with_provider(roots.clone().into(), provider.clone());

@@ -252,7 +252,7 @@ pub fn kill_a_driver(master: &str, settings: &[&str], is_ripe: impl Fn(&str) -> 
     driver.kill().unwrap();
     driver.wait().unwrap();
     wait_until(|| processes_of(app_id).is_empty());
-    assert_eq!(files_under(Path::new(scratch)), [Path::new(""); 0]);
+    assert_eq!(files_under(Path::new(scratch)), Vec::<PathBuf>::new());
     fs::remove_dir_all(scratch).unwrap();
     app_id.to_owned()
 }
