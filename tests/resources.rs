@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 use std::{alloc::System, fs, thread};
 
+use cap::Cap;
 use flintbus::{Bus, Overflow};
-use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 #[global_allocator]
-static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+static ALLOCATOR: Cap<System> = Cap::new(System, usize::MAX);
 
 const WATCHDOG: Duration = Duration::from_secs(120);
 
@@ -85,8 +85,8 @@ fn promise_7_posting_does_not_allocate_in_the_steady_state() {
     let _stuck = [Overflow::DropNewest, Overflow::DropOldest]
         .map(|policy| bus.listener("stuck").overflow(policy).subscribe());
     let mut posted = 0;
-    let mut allocations_in_a_round = || {
-        let before = ALLOCATOR.stats();
+    let mut bytes_allocated_in_a_round = || {
+        let before = ALLOCATOR.total_allocated();
         for burst in 1..200 {
             (0..burst).for_each(|_| bus.post([0; 4]).unwrap());
             posted += burst + bus.post_batch([[0; 4]; 70]).unwrap() as u64;
@@ -94,11 +94,10 @@ fn promise_7_posting_does_not_allocate_in_the_steady_state() {
                 thread::sleep(Duration::from_micros(50));
             }
         }
-        let change = ALLOCATOR.stats() - before;
-        change.allocations + change.reallocations
+        ALLOCATOR.total_allocated() - before
     };
     // The first rounds grow the store and the wait lists, and the test runner allocates now and then.
-    assert!((0..20).any(|_| allocations_in_a_round() == 0));
+    assert!((0..20).any(|_| bytes_allocated_in_a_round() == 0));
 }
 
 #[test]
@@ -106,8 +105,7 @@ fn promise_4_memory_stays_flat_while_a_listener_is_stuck() {
     let posts = 1_000_000
         * std::env::var("FLINTBUS_STRESS")
             .map_or(1, |scale| scale.parse::<u64>().unwrap().min(100));
-    let live_bytes =
-        || ALLOCATOR.stats().bytes_allocated as i64 - ALLOCATOR.stats().bytes_deallocated as i64;
+    let live_bytes = || ALLOCATOR.allocated() as i64;
     for overflow in [Overflow::DropNewest, Overflow::DropOldest] {
         let (_alone, bus) = alone::<Arc<u64>>(1024);
         let (_release, latch) = mpsc::channel::<()>();

@@ -80,11 +80,7 @@ fn promise_5_gaps_are_exact_and_in_place_and_a_last_gap_needs_no_later_post() {
 #[test]
 fn promise_5_a_gap_just_before_the_stop_is_told() {
     let bus = started(8);
-    let mut receiver = bus
-        .listener("lossy")
-        .overflow(Overflow::DropNewest)
-        .subscribe()
-        .unwrap();
+    let mut receiver = dropping_newest(&bus);
     bus.post_batch(0..101).unwrap();
     bus.stop();
     assert!((0..12).all(|event| *receiver.try_recv().unwrap() == event));
@@ -111,14 +107,17 @@ fn promise_5_the_first_drop_is_logged_at_once_and_the_rest_at_the_stop() {
     }
 }
 
+fn dropping_newest(bus: &flintbus::Bus<u64>) -> flintbus::Receiver<u64> {
+    bus.listener("lossy")
+        .overflow(Overflow::DropNewest)
+        .subscribe()
+        .unwrap()
+}
+
 #[test]
 fn a_skipped_listener_that_has_room_again_gets_the_very_next_event() {
     let bus = started(8);
-    let mut receiver = bus
-        .listener("lossy")
-        .overflow(Overflow::DropNewest)
-        .subscribe()
-        .unwrap();
+    let mut receiver = dropping_newest(&bus);
     bus.post_batch(0..13).unwrap();
     assert!((0..5).all(|event| *receiver.try_recv().unwrap() == event));
     bus.post(13).unwrap();
@@ -131,11 +130,7 @@ fn a_skipped_listener_that_has_room_again_gets_the_very_next_event() {
 fn listeners_stuck_at_different_times_each_keep_their_own_backlog() {
     let bus = started(8);
     let attach_and_fill = |n: u64| {
-        let receiver = bus
-            .listener("stuck")
-            .overflow(Overflow::DropNewest)
-            .subscribe()
-            .unwrap();
+        let receiver = dropping_newest(&bus);
         bus.post_batch(n * 100..(n + 1) * 100).unwrap();
         receiver
     };
@@ -148,11 +143,7 @@ fn listeners_stuck_at_different_times_each_keep_their_own_backlog() {
 #[test]
 fn a_gap_takes_up_none_of_a_listeners_room() {
     let bus = started(4);
-    let mut receiver = bus
-        .listener("lossy")
-        .overflow(Overflow::DropNewest)
-        .subscribe()
-        .unwrap();
+    let mut receiver = dropping_newest(&bus);
     bus.post_batch(0..8).unwrap();
     assert!((0..4).all(|event| *receiver.try_recv().unwrap() == event));
     bus.post(8).unwrap();

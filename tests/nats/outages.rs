@@ -1,18 +1,25 @@
 use crate::relay::Relay;
 use crate::*;
 
-#[test]
-#[ignore = "needs nats-server"]
-fn a_million_events_arrive_once_and_in_order_though_the_server_is_killed_twice() {
-    let mut server = Server::start("");
-    let duplicate_window = Duration::from_millis(100);
+/// Too short to hide a duplicate that follows a restart.
+const DUPLICATE_WINDOW: Duration = Duration::from_millis(100);
+
+fn forgetful_server() -> Server {
+    let server = Server::start("");
     create_stream(
         &server,
         stream::Config {
-            duplicate_window,
+            duplicate_window: DUPLICATE_WINDOW,
             ..Default::default()
         },
     );
+    server
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_million_events_arrive_once_and_in_order_though_the_server_is_killed_twice() {
+    let mut server = forgetful_server();
     let link = link(&server);
     let watcher = Watcher::<u64>::new(&link, Some("watcher"));
     let bus = publishing::<u64>(&link, Overflow::Block);
@@ -41,22 +48,14 @@ fn a_million_events_arrive_once_and_in_order_though_the_server_is_killed_twice()
 #[test]
 #[ignore = "needs nats-server"]
 fn a_lost_acknowledgement_makes_no_duplicate() {
-    let mut server = Server::start("");
-    let duplicate_window = Duration::from_millis(100);
-    create_stream(
-        &server,
-        stream::Config {
-            duplicate_window,
-            ..Default::default()
-        },
-    );
+    let mut server = forgetful_server();
     let relay = Relay::to(server.address());
     let bus = publishing::<u64>(&Link::new(&relay.address, "events"), Overflow::Block);
     relay.lose_answers();
     bus.post(0).unwrap();
     until(|| relay.has_lost(r#""seq":1"#));
     assert!(
-        bus.flush(duplicate_window * 2).is_err(),
+        bus.flush(DUPLICATE_WINDOW * 2).is_err(),
         "nothing was acknowledged"
     );
     publish(&link(&server), 1..2);

@@ -318,7 +318,7 @@ impl<E> Reader<E> {
 
     /// Drops the payloads that every listener is past. Readers call it before they rest.
     pub(crate) fn sweep(&mut self) {
-        if self.swept_at != self.cursor && self.ring.sweep_open_block() {
+        if self.swept_at != self.cursor && self.ring.release_passed_events() {
             self.swept_at = self.cursor;
         }
     }
@@ -416,7 +416,7 @@ impl<E> Drop for Reader<E> {
         while let Some(lease) = self.seat.queue.pop() {
             self.ring.let_go(lease.block, false);
         }
-        self.ring.sweep_open_block();
+        self.ring.release_passed_events();
         self.seat.announce(|control| control.ended = true);
     }
 }

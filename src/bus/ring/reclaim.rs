@@ -137,7 +137,7 @@ impl<E> Ring<E> {
 
     /// Drops the orphans' events, and those of the open block that every listener is past. Returns false
     /// if an orphan still waits for its poster.
-    pub(super) fn sweep_open_block(&self) -> bool {
+    pub(super) fn release_passed_events(&self) -> bool {
         if !needs_drop::<E>() {
             return true;
         }

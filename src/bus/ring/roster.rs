@@ -150,7 +150,7 @@ impl<E> Ring<E> {
         early
             .into_iter()
             .for_each(|block| self.let_go(block, false));
-        self.sweep_open_block();
+        self.release_passed_events();
         Ok(())
     }
 
