@@ -105,7 +105,7 @@ impl ContextBuilder {
     /// Sets the arguments with which this program is started as an executor. They must lead it to
     /// [`start`](Self::start), and are by default the driver's own.
     ///
-    /// In a `#[test]`, give the test's name and `--exact`.
+    /// In a `#[test]`, give the test's whole path, such as `tests::my_test`, and `--exact`.
     pub fn executor_arguments(
         mut self,
         arguments: impl IntoIterator<Item: Into<OsString>>,

@@ -80,7 +80,7 @@ impl Plans {
         let function = self.0.get(&key).ok_or_else(|| {
             Error::Usage(
                 "the plan is not registered on the executors: they have the plans of the first \
-                 context that the program starts"
+                 context that the program starts (see ContextBuilder::executor_arguments)"
                     .into(),
             )
         })?;

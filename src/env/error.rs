@@ -1,14 +1,14 @@
 //! What can go wrong in a context or a job.
 
 use std::any::Any;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 /// The result of the runtime's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a context did not start or stop cleanly, or why a job gave no result.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A key, value or master URL is wrong. The message says what is accepted.
@@ -39,6 +39,13 @@ pub enum Error {
     /// A part of the runtime itself failed.
     #[error("{0}")]
     Runtime(String),
+}
+
+/// The message itself, since this is what `main` and `unwrap` show.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl Error {

@@ -5,38 +5,51 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::{self, JoinHandle};
 
 use tempfile::{NamedTempFile, TempDir, TempPath};
 
+use super::abandoned::{self, InUse};
 use super::serializer::Chunk;
 use super::serializer_manager::{Framing, Position};
 use super::{Error, Result, lock};
 
 pub(crate) struct LocalDirs {
     paths: Vec<PathBuf>,
-    owned: Mutex<Vec<TempDir>>,
+    owned: Mutex<Vec<(TempDir, InUse)>>,
+    sweeper: Mutex<Option<JoinHandle<()>>>,
     turn: AtomicUsize,
 }
 
 impl LocalDirs {
-    /// Makes a directory that only this user can enter under each of `parents`.
+    /// Makes a directory that only this user can enter under each of `parents`, and begins to remove
+    /// those that killed processes have left there.
     pub(crate) fn create(parents: &[PathBuf]) -> Result<Self> {
-        let mut builder = tempfile::Builder::new();
-        builder.prefix("flintbus-");
+        let (mut builder, prefix) = (tempfile::Builder::new(), abandoned::prefix());
+        builder.prefix(&prefix);
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let create = |parent: &PathBuf| {
+        let create = |parent: &PathBuf| loop {
             let made = fs::create_dir_all(parent).and_then(|()| builder.tempdir_in(parent));
-            made.map_err(Error::io(
+            let made = made.map_err(Error::io(
                 "make a temporary directory (spark.local.dir) in",
                 parent,
-            ))
+            ))?;
+            let in_use = InUse::mark(made.path());
+            // Another process's sweep may have come before the mark.
+            if made.path().exists() {
+                return Ok((made, in_use));
+            }
         };
         let owned = parents.iter().map(create).collect::<Result<Vec<_>>>()?;
-        let paths = owned.iter().map(|dir| dir.path().to_owned()).collect();
+        let paths = Vec::from_iter(owned.iter().map(|(dir, _)| dir.path().to_owned()));
+        let own = paths.clone();
+        let sweep = move || own.iter().for_each(|own| abandoned::sweep_beside(own));
+        let sweeper = thread::Builder::new().name("sweeper".into()).spawn(sweep);
         Ok(Self {
             paths,
             owned: Mutex::new(owned),
+            sweeper: Mutex::new(Some(sweeper.map_err(Error::spawn)?)),
             turn: AtomicUsize::new(0),
         })
     }
@@ -64,8 +77,9 @@ impl LocalDirs {
 
     /// Removes the directories with all that is in them.
     pub(crate) fn remove(&self) -> Result<()> {
+        lock(&self.sweeper).take().map(JoinHandle::join);
         let owned = std::mem::take(&mut *lock(&self.owned));
-        owned.iter().try_for_each(|dir| {
+        owned.iter().try_for_each(|(dir, _)| {
             remove_directory(dir.path()).map_err(Error::io("remove", dir.path()))
         })
     }

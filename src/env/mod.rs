@@ -3,6 +3,7 @@
 //! A job's author needs none of this, except to replace a part: see [`Serializer`],
 //! [`ShuffleManager`] and [`commit_coordinator::CommitCoordinator`].
 
+mod abandoned;
 pub(crate) mod assembly;
 pub(crate) mod block_manager;
 pub(crate) mod block_manager_master;

@@ -75,6 +75,11 @@ impl Remote {
         }
     }
 
+    /// For an executor that is stopping, and will not be told when the others have gone.
+    pub(crate) fn forget_other_executors(&self) {
+        lock(&self.routes).retain(|executor, _| *executor == ExecutorId::DRIVER);
+    }
+
     /// Gives the error back unless it is worth another try, and otherwise waits for that. The wait
     /// ends early once the answer is not `wanted` from that server.
     pub(super) fn pause_after(

@@ -41,10 +41,12 @@ pub(crate) struct ShuffleBlocks {
 
 impl ShuffleBlocks {
     pub(super) fn send(self, from: &dyn ShuffleManager, reply: &mut Reply) -> io::Result<()> {
-        let shuffle = self.shuffle;
+        let (shuffle, mut buffer) = (self.shuffle, vec![0; 64 << 10]);
         for map in self.maps {
-            let block = from.open(MapOutputId { shuffle, map }, self.reducer)?;
-            io::copy(&mut io::BufReader::with_capacity(64 << 10, block), reply)?;
+            let mut block = from.open(MapOutputId { shuffle, map }, self.reducer)?;
+            while let read @ 1.. = block.read(&mut buffer)? {
+                reply.write_all(&buffer[..read])?;
+            }
             reply.end_part()?;
         }
         Ok(())

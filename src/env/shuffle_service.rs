@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use super::abandoned::InUse;
 use super::assembly::{MakeShuffleManager, Parts};
 use super::conf::{self, Conf, keys};
 use super::ids::ExecutorId;
@@ -18,6 +19,7 @@ use super::{Error, Garbage, Inheritance, Result, ShuffleManager, lock};
 
 struct Kept {
     dirs: Vec<PathBuf>,
+    _in_use: Vec<InUse>,
     shuffles: Arc<dyn ShuffleManager>,
 }
 
@@ -40,7 +42,15 @@ impl ShuffleService {
 
     pub(crate) fn keep(&self, executor: ExecutorId, dirs: Vec<PathBuf>) {
         let shuffles = lock(&self.make_manager)(&dirs);
-        lock(&self.executors).insert(executor, Arc::new(Kept { dirs, shuffles }));
+        let _in_use = dirs.iter().map(|dir| InUse::mark(dir)).collect();
+        lock(&self.executors).insert(
+            executor,
+            Arc::new(Kept {
+                dirs,
+                _in_use,
+                shuffles,
+            }),
+        );
     }
 
     /// Live executors free their own files too; whoever comes second finds nothing.

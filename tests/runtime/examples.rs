@@ -70,10 +70,11 @@ impl Run {
             stdout,
             stderr,
         } = command.output().unwrap();
+        let said = String::from_utf8_lossy(&stderr);
+        let is_about_the_queue = |line: &str| line.starts_with("srun: job");
         assert!(
-            status.success() && stdout.is_empty() && stderr.is_empty(),
-            "{}",
-            String::from_utf8_lossy(&stderr)
+            status.success() && stdout.is_empty() && said.lines().all(is_about_the_queue),
+            "{said}"
         );
         read_output(&self.path("out"))
     }
@@ -209,6 +210,30 @@ fn ctrl_c_leaves_a_finished_log_and_nothing_else() {
                 .all(|file| file.extension() != Some("inprogress".as_ref())),
         "{files:?}"
     );
+}
+
+#[cfg(unix)]
+#[test]
+fn a_killed_programs_files_go_at_the_next_start_and_a_running_ones_stay() {
+    let run = Run::on("a b\nb a\n");
+    let (scratch, settings) = (run.path("scratch"), ["spark.local.dir=scratch"]);
+    let mut endless = run.example("pagerank", &settings);
+    let mut endless = endless
+        .args(["--tolerance=0", "--iterations=1000000"])
+        .spawn()
+        .unwrap();
+    wait_until(|| !files_under(&scratch).is_empty());
+    fs::create_dir(scratch.join("flintbus-mine")).unwrap();
+    let left_by_another_run = || {
+        run.output_of("wordcount", &settings);
+        fs::remove_dir_all(run.path("out")).unwrap();
+        names_in(&scratch)
+    };
+    let beside_a_running_one = left_by_another_run();
+    endless.kill().unwrap();
+    endless.wait().unwrap();
+    assert_eq!(beside_a_running_one.len(), 2);
+    assert_eq!(left_by_another_run(), ["flintbus-mine"]);
 }
 
 #[cfg(target_os = "linux")]

@@ -16,7 +16,7 @@ use crate::support::*;
 fn wrong_settings_say_what_is_accepted() {
     for master in [
         "local-cluster[2,1]",
-        "slurm",
+        "spark://host:7077",
         "spark://host:7077",
         "local[0]",
     ] {

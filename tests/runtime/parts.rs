@@ -1,6 +1,6 @@
 //! Parts of the env that users replace, and what the built-in ones put on disk.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 
@@ -187,6 +187,44 @@ fn a_committed_map_output_stays_and_an_uncommitted_one_leaves_nothing() {
     std::fs::remove_file(manager.path(output)).unwrap();
     write(&[(1, "new")]).commit().unwrap();
     assert_eq!(read(), ["", "new", ""]);
+}
+
+#[test]
+fn blocks_of_any_size_read_back_in_any_order_from_many_wide_outputs() {
+    const REDUCERS: u32 = 600;
+    let (directory, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    let manager = SortShuffleManager::new(vec![directory.path().into()]);
+    // The second round has more outputs than pages are kept for, and the first round's names.
+    for (maps, pieces, most_bits) in [(3, 900, 13), (2100, 2, 6)] {
+        let (shuffle, mut blocks) = (ShuffleId(0), BTreeMap::<_, Vec<u8>>::new());
+        for map in (0..maps).map(TaskId) {
+            let mut writer = manager
+                .create(MapOutputId { shuffle, map }, REDUCERS)
+                .unwrap();
+            for _ in 0..pieces {
+                let (reducer, bits) = (random.u32(..REDUCERS), random.u32(..=most_bits));
+                let mut bytes = vec![0; random.usize(1..=1 << bits)];
+                random.fill(&mut bytes);
+                writer.append(reducer, &bytes).unwrap();
+                blocks.entry((reducer, map)).or_default().extend(bytes);
+            }
+            writer.commit().unwrap();
+        }
+        let mut order = Vec::from_iter(&blocks);
+        for _ in 0..2 {
+            for &(&(reducer, map), expected) in &order {
+                let mut read = Vec::new();
+                manager
+                    .open(MapOutputId { shuffle, map }, reducer)
+                    .unwrap()
+                    .read_to_end(&mut read)
+                    .unwrap();
+                assert!(read == *expected, "block {reducer} of map {map}");
+            }
+            random.shuffle(&mut order);
+        }
+        manager.remove(shuffle).unwrap();
+    }
 }
 
 /// Denies the first so many requests, which it ticks under a name.

@@ -2,6 +2,7 @@
 
 pub(crate) mod combiner;
 mod fetcher;
+mod pages;
 pub(crate) mod reader;
 mod sort_manager;
 pub(crate) mod sorter;

@@ -10,19 +10,26 @@
 //! The index needs no checksum: a wrong entry leads to frames that fail theirs.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Read, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tempfile::TempPath;
 
+use super::pages::{PageCache, PagedFile, Region};
 use super::{MapOutputId, MapOutputWriter, ShuffleManager};
 use crate::env::ids::ShuffleId;
 use crate::env::local_dirs::remove_directory;
+
+/// A shuffle with no more reducers than this opens too few files to spend memory on.
+const NARROW: u32 = 16;
 
 /// The shuffle manager named `sort` and `tungsten-sort`.
 #[derive(Debug)]
 pub struct SortShuffleManager {
     dirs: Vec<PathBuf>,
+    pages: PageCache,
 }
 
 impl SortShuffleManager {
@@ -33,7 +40,8 @@ impl SortShuffleManager {
     /// If `dirs` is empty.
     pub fn new(dirs: Vec<PathBuf>) -> Self {
         assert!(!dirs.is_empty(), "a shuffle manager needs a directory");
-        Self { dirs }
+        let pages = PageCache::default();
+        Self { dirs, pages }
     }
 
     /// The file that holds `output` once it is committed.
@@ -53,6 +61,7 @@ fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
 
 impl ShuffleManager for SortShuffleManager {
     fn create(&self, output: MapOutputId, reducers: u32) -> io::Result<Box<dyn MapOutputWriter>> {
+        self.pages.forget(output);
         let path = self.path(output);
         let dir = path.parent().expect("the path has a directory");
         // Only the last level is made, so that a straggler cannot bring back a removed directory.
@@ -74,13 +83,22 @@ impl ShuffleManager for SortShuffleManager {
     }
 
     fn open(&self, output: MapOutputId, reducer: u32) -> io::Result<Box<dyn Read>> {
-        let path = self.path(output);
-        Ok(Box::new(
-            Block::open(&path, reducer).map_err(naming(&path))?,
-        ))
+        let pages = if reducer < NARROW {
+            Arc::default()
+        } else {
+            self.pages.of(output)
+        };
+        let mut file = PagedFile::new(self.path(output), pages);
+        let entries = entries_of(&mut file, reducer).map_err(naming(&file.path))?;
+        Ok(Box::new(Block {
+            file,
+            piece: 0..0,
+            entries,
+        }))
     }
 
     fn remove(&self, shuffle: ShuffleId) -> io::Result<()> {
+        self.pages.forget_all(shuffle);
         let mut dirs = self.dirs.iter().map(|dir| shuffle_dir(dir, shuffle));
         dirs.try_for_each(|dir| remove_directory(&dir).map_err(naming(&dir)))
     }
@@ -131,38 +149,49 @@ impl MapOutputWriter for Writer {
 
 /// One reducer's pieces, read as one stream.
 struct Block {
-    piece: io::Take<File>,
+    file: PagedFile,
+    /// What is left of the piece being read.
+    piece: Range<u64>,
     /// Where the entries of the pieces still to come are.
-    entries: std::ops::Range<u64>,
+    entries: Range<u64>,
 }
 
-fn read_pair(file: &mut File, at: SeekFrom) -> io::Result<[u64; 2]> {
-    let mut pair = [[0; 8]; 2];
-    file.seek(at)?;
-    file.read_exact(pair.as_flattened_mut())?;
+fn read_pair(file: &mut PagedFile, region: Region, at: u64) -> io::Result<[u64; 2]> {
+    let (mut pair, mut filled) = ([[0; 8]; 2], 0);
+    while let rest @ [_, ..] = &mut pair.as_flattened_mut()[filled..] {
+        match file.read_at(region, at.saturating_add(filled as u64), rest)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            read => filled += read,
+        }
+    }
     Ok(pair.map(u64::from_le_bytes))
 }
 
-impl Block {
-    fn open(path: &Path, reducer: u32) -> io::Result<Self> {
-        let mut file = File::open(path)?;
-        let [end, start] = read_pair(&mut file, SeekFrom::End(-8 * (i64::from(reducer) + 2)))?;
-        Ok(Self {
-            piece: file.take(0),
-            entries: start..end,
-        })
-    }
+fn entries_of(file: &mut PagedFile, reducer: u32) -> io::Result<Range<u64>> {
+    let at = file.length()?.checked_sub(8 * (u64::from(reducer) + 2));
+    let [end, start] = read_pair(
+        file,
+        Region::Reducers,
+        at.ok_or(io::ErrorKind::UnexpectedEof)?,
+    )?;
+    Ok(start..end)
 }
 
 impl Read for Block {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.piece.limit() == 0 && !self.entries.is_empty() {
-            let file = self.piece.get_mut();
-            let [offset, length] = read_pair(file, SeekFrom::Start(self.entries.start))?;
-            file.seek(SeekFrom::Start(offset))?;
-            self.piece.set_limit(length);
+        while self.piece.is_empty() && !self.entries.is_empty() {
+            let [offset, length] = read_pair(&mut self.file, Region::Pieces, self.entries.start)?;
+            self.piece = offset..offset.saturating_add(length);
             self.entries.start += 16;
         }
-        self.piece.read(buffer)
+        let wanted = (self.piece.end - self.piece.start).min(buffer.len() as u64) as usize;
+        if wanted == 0 {
+            return Ok(0);
+        }
+        let read = self
+            .file
+            .read_at(Region::Blocks, self.piece.start, &mut buffer[..wanted])?;
+        self.piece.start += read as u64;
+        Ok(read)
     }
 }

@@ -99,7 +99,7 @@ fn jobs_fail_with_the_cause_if_no_executor_can_start() {
     for (command, cause) in [
         (
             launch_with("echo no room >&2; exit 9"),
-            "exit status: 9, after saying \"no room\"",
+            "9 without joining the driver in ContextBuilder::start, and said \"no room\"",
         ),
         (
             "spark.executor.command=env -i".into(),
@@ -186,12 +186,17 @@ fn a_listener_that_holds_the_scheduler_up_costs_no_executor() {
 #[test]
 fn a_stop_in_mid_job_or_mid_start_leaves_nothing() {
     for _ in 0..10 {
+        stop_in_mid_job();
         App::start(
             TWO,
             &["spark.scheduler.minRegisteredResourcesRatio=0.5", SERVICE],
         )
         .finish();
     }
+}
+
+/// The tasks may still be fetching their plan, from each other's executors too.
+fn stop_in_mid_job() {
     let app = App::start(TWO, &[]);
     std::thread::scope(|scope| {
         let job = scope.spawn(|| app.run(wait_for_cancel, ("stopped".to_owned(), 2)));

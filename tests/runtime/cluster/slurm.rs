@@ -46,15 +46,15 @@ fn the_examples_give_the_same_output_outside_an_allocation_and_inside_one() {
         "spark.scheduler.minRegisteredResourcesRatio=1",
     ];
     assert_same_output_as_local(|name| vec![program(name).into()], &settings);
-    let in_allocation = |name: &str| {
-        let salloc = ["salloc", "--quiet", "--ntasks=2"].map(Into::into);
-        [&salloc[..], &[program(name).into()]].concat()
-    };
-    assert_same_output_as_local(in_allocation, &settings);
-    assert_same_output_as_local(
-        in_allocation,
-        &[&settings[..], &["spark.shuffle.service.enabled=true"]].concat(),
-    );
+    let with_service = [&settings[..], &["spark.shuffle.service.enabled=true"]].concat();
+    for (allocator, settings) in [
+        (["salloc", "--quiet", "--ntasks=2"], &settings[..]),
+        (["salloc", "--quiet", "--ntasks=2"], &with_service),
+        (["srun", "--quiet", "--cpus-per-task=2"], &with_service),
+    ] {
+        let words = |name: &str| [&allocator.map(Into::into)[..], &[program(name).into()]].concat();
+        assert_same_output_as_local(words, settings);
+    }
     wait_until(|| queue("app").is_empty());
 }
 

@@ -13,7 +13,7 @@ use crate::Error;
 pub fn logs(path: &Path, app: Option<&str>, attempt: Option<&str>) -> Result<Vec<EventLog>, Error> {
     let found = EventLog::find(path)?;
     let filtered = app.is_some() || attempt.is_some();
-    if found.len() == 1 && !filtered {
+    if !path.is_dir() && !filtered {
         return Ok(found);
     }
     let matches = |wanted: Option<&str>, actual: &Option<String>| {
@@ -36,7 +36,7 @@ pub fn logs(path: &Path, app: Option<&str>, attempt: Option<&str>) -> Result<Vec
         let which = if filtered {
             " of that application or attempt"
         } else {
-            ""
+            " (subdirectories are not searched)"
         };
         return Err(format!("{} holds no Spark event log{which}", path.display()).into());
     }

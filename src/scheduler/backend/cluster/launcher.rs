@@ -10,6 +10,7 @@ use super::process::Process;
 use super::protocol::Role;
 use super::ticket::Ticket;
 use crate::env::conf::{Conf, Master, keys};
+use crate::env::ids::ExecutorId;
 use crate::env::{Error, Result, this_program};
 use crate::scheduler::backend::Capacity;
 
@@ -82,10 +83,7 @@ impl Launcher {
                 memory,
                 options,
             } => {
-                let resources = match ticket.role {
-                    Role::Executor(_) => resources("--exact", *cores, *memory),
-                    Role::ShuffleService(_) => resources("--overlap", 1, LEAST_OVERHEAD),
-                };
+                let resources = resources(ticket.role, *cores, *memory);
                 let place = node.map(|node| format!("--nodelist={node}"));
                 self.srun(&ticket, resources.iter().chain(options).chain(&place))?
             }
@@ -123,7 +121,7 @@ impl Launcher {
         let quoted = String::from_utf8_lossy(&quoted).into_owned();
         let mut command = Command::new("sh");
         command
-            .args(["-c", include_str!("srun.sh"), &name, "srun", "--quiet"])
+            .args(["-c", include_str!("srun.sh"), &name, "srun"])
             .args(["--nodes=1", "--ntasks=1", "--mpi=none", "--export=ALL"])
             .args(options)
             .arg(format!("--job-name={name}"))
@@ -140,10 +138,26 @@ fn child(mut words: impl Iterator<Item = OsString>) -> Command {
     command
 }
 
-fn resources(sharing: &str, cores: u32, memory: u64) -> [String; 3] {
-    [
-        sharing.into(),
-        format!("--cpus-per-task={cores}"),
-        format!("--mem={}M", memory.div_ceil(1 << 20)),
-    ]
+/// The options that say what a process gets, and where.
+fn resources(role: Role, cores: u32, memory: u64) -> Vec<String> {
+    /// Higher numbers name the batch script and the like, which hold no processors.
+    const LAST_STEP: u32 = 0xffff_fff0;
+    let number = |name| std::env::var(name).ok()?.parse::<u32>().ok();
+    let sized = |memory: u64| format!("--mem={}M", memory.div_ceil(1 << 20));
+    let sharing = ["--overlap", "--cpu-bind=none"].map(String::from);
+    let Role::Executor(ExecutorId(id)) = role else {
+        return [&sharing[..], &[sized(LEAST_OVERHEAD)]].concat();
+    };
+    let mut options = vec![sized(memory)];
+    if number("SLURM_STEP_ID").is_some_and(|step| step <= LAST_STEP) {
+        // The driver's own step holds the processors, and Slurm does not spread steps that overlap.
+        let nodes = number("SLURM_JOB_NUM_NODES").unwrap_or(1).max(1);
+        options.extend(sharing);
+        options.push(format!("--relative={}", id % nodes));
+    } else {
+        options.extend(["--exact".into(), format!("--cpus-per-task={cores}")]);
+    }
+    // One is enough to say why they are all queued.
+    options.extend((id > 0).then(|| "--quiet".into()));
+    options
 }

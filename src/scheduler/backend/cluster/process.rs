@@ -54,12 +54,12 @@ impl Process {
 
     /// Waits for the process to end without having joined, and gives its own account of why.
     pub(super) async fn failed_to_start(&mut self) -> String {
-        let how = self.ended().await;
+        let how = self.ended().await + " without joining the driver in ContextBuilder::start";
         self.hear_out().await;
         let said = lock(&self.last_words).clone().unwrap_or_default();
         match String::from_utf8_lossy(&said).trim() {
             "" => how,
-            said => format!("{how}, after saying {said:?}"),
+            said => format!("{how}, and said {said:?}"),
         }
     }
 

@@ -158,6 +158,7 @@ impl Duty for Worker {
     fn finish(&self, parting: &Parting) -> Vec<PathBuf> {
         self.pool.kill_all();
         let is_served = self.remote.route(self.env.executor).service.is_some();
+        self.remote.forget_other_executors();
         match parting {
             Parting::Told => self.pool.stop(self.kill_timeout),
             Parting::Silence(_) if is_served => return Vec::new(),
