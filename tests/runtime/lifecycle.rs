@@ -14,12 +14,7 @@ use crate::support::*;
 
 #[test]
 fn wrong_settings_say_what_is_accepted() {
-    for master in [
-        "local-cluster[2,1]",
-        "spark://host:7077",
-        "spark://host:7077",
-        "local[0]",
-    ] {
+    for master in ["local-cluster[2,1]", "spark://host:7077", "local[0]"] {
         assert_fails(Conf::new(master, "test"), &[master, "local[N,F]"]);
     }
     let mut conf = Conf::default();
