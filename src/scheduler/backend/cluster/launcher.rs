@@ -128,6 +128,10 @@ impl Launcher {
             .args(["/bin/sh", "-c", r#"eval "exec $FLINTBUS_COMMAND""#])
             .env("FLINTBUS_COMMAND", quoted)
             .stdin(Stdio::piped());
+        // A driver that is a step has these, and srun would bind an executor to the driver's processors.
+        for ending in ["", "_LIST", "_TYPE", "_VERBOSE"] {
+            command.env_remove(format!("SLURM_CPU_BIND{ending}"));
+        }
         Ok(command)
     }
 }
@@ -144,16 +148,14 @@ fn resources(role: Role, cores: u32, memory: u64) -> Vec<String> {
     const LAST_STEP: u32 = 0xffff_fff0;
     let number = |name| std::env::var(name).ok()?.parse::<u32>().ok();
     let sized = |memory: u64| format!("--mem={}M", memory.div_ceil(1 << 20));
-    let sharing = ["--overlap", "--cpu-bind=none"].map(String::from);
     let Role::Executor(ExecutorId(id)) = role else {
-        return [&sharing[..], &[sized(LEAST_OVERHEAD)]].concat();
+        return vec![sized(LEAST_OVERHEAD), "--overlap".into()];
     };
     let mut options = vec![sized(memory)];
     if number("SLURM_STEP_ID").is_some_and(|step| step <= LAST_STEP) {
         // The driver's own step holds the processors, and Slurm does not spread steps that overlap.
         let nodes = number("SLURM_JOB_NUM_NODES").unwrap_or(1).max(1);
-        options.extend(sharing);
-        options.push(format!("--relative={}", id % nodes));
+        options.extend(["--overlap".into(), format!("--relative={}", id % nodes)]);
     } else {
         options.extend(["--exact".into(), format!("--cpus-per-task={cores}")]);
     }
