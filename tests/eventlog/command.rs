@@ -320,3 +320,17 @@ fn time_between_jobs_is_given_only_where_jobs_have_times() {
     replay_text(&log, &[]).says("Duration 50.0s (30.0s with no job running)");
     replay_text(&log.replace("Submission Time", "Other"), &[]).says("Duration 50.0s Jobs");
 }
+
+#[test]
+fn a_file_that_is_no_log_is_skipped_in_an_archive_and_in_a_directory() {
+    let archive = zip_of(&[("app", text(&SAMPLE).as_bytes()), ("notes", b"hello\n")]);
+    replay_text(&archive, &[]).says("Jobs 13");
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("notes"), "hello\n").unwrap();
+    let run = replay(directory.path(), &[]);
+    assert!(
+        run.status == 1 && run.err.contains("holds no Spark event log"),
+        "{}",
+        run.err
+    );
+}

@@ -13,7 +13,7 @@ use crate::Error;
 pub fn logs(path: &Path, app: Option<&str>, attempt: Option<&str>) -> Result<Vec<EventLog>, Error> {
     let found = EventLog::find(path)?;
     let filtered = app.is_some() || attempt.is_some();
-    if !path.is_dir() && !filtered {
+    if found.len() == 1 && !filtered && !path.is_dir() {
         return Ok(found);
     }
     let matches = |wanted: Option<&str>, actual: &Option<String>| {
