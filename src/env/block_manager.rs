@@ -292,7 +292,7 @@ impl BlockManager {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::env::ids::DatasetId;
+    use crate::env::ids::{DatasetId, ExecutorId};
     use crate::env::{DriverEnv, Error};
 
     const SIZE: usize = 400_000;
@@ -343,8 +343,13 @@ mod tests {
         }
 
         fn known(self, ids: &[BlockId]) -> Vec<bool> {
+            let holders = |id| self.0.masters.blocks.holders(id).into_iter();
             ids.iter()
-                .map(|id| self.0.masters.blocks.holders(*id).len() == 1)
+                .map(|id| {
+                    holders(*id)
+                        .map(|holder| holder.executor)
+                        .eq([ExecutorId::DRIVER])
+                })
                 .collect()
         }
     }
