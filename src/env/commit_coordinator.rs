@@ -1,10 +1,11 @@
 //! Which attempt at a task may commit its output.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ids::{StageId, TaskId};
+use super::lock;
 
 /// Grants one attempt the right to commit each partition of a stage.
 ///
@@ -31,23 +32,17 @@ struct Rights {
     failed: FxHashSet<TaskId>,
 }
 
-impl OutputCommitCoordinator {
-    fn stages(&self) -> MutexGuard<'_, FxHashMap<StageId, Rights>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl CommitCoordinator for OutputCommitCoordinator {
     fn stage_started(&self, stage: StageId) {
-        self.stages().entry(stage).or_default();
+        lock(&self.0).entry(stage).or_default();
     }
 
     fn stage_ended(&self, stage: StageId) {
-        self.stages().remove(&stage);
+        lock(&self.0).remove(&stage);
     }
 
     fn task_failed(&self, stage: StageId, partition: u32, task: TaskId) {
-        if let Some(rights) = self.stages().get_mut(&stage) {
+        if let Some(rights) = lock(&self.0).get_mut(&stage) {
             rights.failed.insert(task);
             if rights.holders.get(&partition) == Some(&task) {
                 rights.holders.remove(&partition);
@@ -56,7 +51,7 @@ impl CommitCoordinator for OutputCommitCoordinator {
     }
 
     fn can_commit(&self, stage: StageId, partition: u32, task: TaskId) -> bool {
-        self.stages().get_mut(&stage).is_some_and(|rights| {
+        lock(&self.0).get_mut(&stage).is_some_and(|rights| {
             let free = !rights.failed.contains(&task) && !rights.holders.contains_key(&partition);
             if free {
                 rights.holders.insert(partition, task);

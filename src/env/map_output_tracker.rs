@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::ids::{ExecutorId, ShuffleId, TaskId};
+use super::lock;
 use super::map_status::MapStatus;
 
 /// Why a shuffle cannot be read or registered.
@@ -273,8 +274,4 @@ impl MapOutputCache {
     pub fn unregister_shuffle(&self, shuffle: ShuffleId) {
         lock(&self.0).shuffles.remove(&shuffle);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
