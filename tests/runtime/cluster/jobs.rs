@@ -238,7 +238,7 @@ fn a_straggler_is_copied_to_another_host_and_then_killed() {
         FLINTBUS_HOST=$FLINTBUS_BIND_ADDRESS; export FLINTBUS_HOST FLINTBUS_BIND_ADDRESS; exec "$@""#;
     let settings = [
         &launch_with(script),
-        "spark.driver.host=127.0.0.1",
+        LOOPBACK,
         "spark.speculation=true",
         "spark.executor.heartbeatInterval=20ms",
     ];
@@ -291,11 +291,7 @@ fn settings_that_cannot_work_are_refused_at_the_start() {
             "must both be set",
         ),
         (TWO, "spark.authenticate.secret.file=/dev/null", "16 bytes"),
-        (
-            "command",
-            "spark.driver.host=127.0.0.1",
-            "spark.executor.command must be set",
-        ),
+        ("command", LOOPBACK, "spark.executor.command must be set"),
     ] {
         assert_fails(cluster_builder(master, &[setting]).start(), &[message]);
     }

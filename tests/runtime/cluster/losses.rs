@@ -111,7 +111,7 @@ fn jobs_fail_with_the_cause_if_no_executor_can_start() {
         ),
         (launch_with(unwritable), "(spark.local.dir) in /dev/null/x"),
     ] {
-        let context = cluster_builder("command", &[&command, "spark.driver.host=127.0.0.1"]);
+        let context = cluster_builder("command", &[&command, LOOPBACK]);
         let context = context.start().unwrap();
         for _ in 0..2 {
             assert_fails(
@@ -128,11 +128,7 @@ fn a_process_that_never_joins_is_given_up_with_all_that_it_started() {
     let stuck = launch_with("sleep 600 & sleep 600");
     let app = App::start(
         "command",
-        &[
-            &stuck,
-            "spark.driver.host=127.0.0.1",
-            "spark.executor.startTimeout=50ms",
-        ],
+        &[&stuck, LOOPBACK, "spark.executor.startTimeout=50ms"],
     );
     assert_fails(app.run(count_to, (1, 1)), &["spark.executor.startTimeout"]);
     wait_until(|| app.processes().is_empty());
@@ -145,7 +141,7 @@ fn executors_whose_shuffle_service_never_comes_lose_their_output_at_once() {
         SERVICE,
         &no_service,
         "spark.master=command",
-        "spark.driver.host=127.0.0.1",
+        LOOPBACK,
         "spark.shuffle.registration.timeout=1ms",
         "spark.stage.maxConsecutiveAttempts=1",
     ];

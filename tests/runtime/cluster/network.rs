@@ -11,8 +11,6 @@ use super::plans::*;
 use super::rig::*;
 use crate::support::*;
 
-const LOOPBACK: &str = "spark.driver.host=127.0.0.1";
-
 fn write_secret(directory: &Path, name: &str, secret: &str) -> String {
     use std::os::unix::fs::PermissionsExt;
     let path = directory.join(name);

@@ -13,6 +13,7 @@ use tempfile::TempDir;
 use super::plans;
 use crate::support::*;
 
+pub const LOOPBACK: &str = "spark.driver.host=127.0.0.1";
 pub const TWO: &str = "local-cluster[2,1,64]";
 
 /// The test that an executor is started with. It gets no further than `App::start`.

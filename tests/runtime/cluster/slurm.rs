@@ -8,8 +8,6 @@ use super::rig::*;
 use crate::examples::{Run, assert_same_output_as_local, program};
 use crate::support::*;
 
-const LOOPBACK: &str = "spark.driver.host=127.0.0.1";
-
 /// The tests count on having the node to themselves.
 fn the_node() -> MutexGuard<'static, ()> {
     static NODE: Mutex<()> = Mutex::new(());
