@@ -100,7 +100,7 @@ impl Env {
         ));
         let remote = match &seat.driver {
             Driver::Here(_) => None,
-            Driver::Remote(remote) => Some((Arc::clone(remote), seat.executor)),
+            Driver::Remote(remote) => Some(Arc::clone(remote)),
         };
         let piece_size = conf.value(&keys::BROADCAST_BLOCK_SIZE) as usize;
         Ok(Arc::new(Self {

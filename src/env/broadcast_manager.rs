@@ -8,7 +8,6 @@ use std::sync::{Arc, Mutex};
 
 use super::block_manager::{BlockManager, StorageLevel};
 use super::block_manager_master::{BlockId, Owner};
-use super::ids::ExecutorId;
 use super::remote::Remote;
 use super::serializer::Chunk;
 use super::serializer_manager::SerializerManager;
@@ -20,8 +19,8 @@ pub(crate) type Slot = Arc<Mutex<Option<Arc<dyn Any + Send + Sync>>>>;
 pub(crate) struct BroadcastManager {
     blocks: Arc<BlockManager>,
     serializers: Arc<SerializerManager>,
-    /// On an executor, with its id.
-    remote: Option<(Arc<Remote>, ExecutorId)>,
+    /// `None` on the driver, which has every piece.
+    remote: Option<Arc<Remote>>,
     piece_size: usize,
     slots: Mutex<HashMap<u32, Slot>>,
 }
@@ -30,7 +29,7 @@ impl BroadcastManager {
     pub(crate) fn new(
         blocks: Arc<BlockManager>,
         serializers: Arc<SerializerManager>,
-        remote: Option<(Arc<Remote>, ExecutorId)>,
+        remote: Option<Arc<Remote>>,
         piece_size: usize,
     ) -> Self {
         Self {
@@ -88,7 +87,10 @@ impl BroadcastManager {
         let Chunk { records, mut bytes } = piece(0)?;
         // Executors that start together begin at different pieces, and so have some for each other.
         let mut others = Vec::from_iter(1..records);
-        let start = self.remote.as_ref().map_or(0, |(_, own)| own.0 as usize);
+        let start = self
+            .remote
+            .as_ref()
+            .map_or(0, |remote| remote.own.0 as usize);
         others.rotate_left(start % (records as usize - 1).max(1));
         for index in others {
             let (part, at) = (piece(index)?.bytes, index as usize * self.piece_size);
@@ -103,8 +105,8 @@ impl BroadcastManager {
         if let Some(own) = self.blocks.get(block).and_then(|mut chunks| chunks.next()) {
             return own;
         }
-        let (remote, own) = self.remote.as_ref().ok_or_else(lost)?;
-        let fetched = remote.block(*own, block, &self.serializers.broadcast)?;
+        let remote = self.remote.as_ref().ok_or_else(lost)?;
+        let fetched = remote.block(block, &self.serializers.broadcast)?;
         // Reading to the end frees the connection for the next piece.
         let chunks = fetched.ok_or_else(lost)?.collect::<Result<Vec<_>>>()?;
         let chunk = chunks.into_iter().next().ok_or_else(lost)?;

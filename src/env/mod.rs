@@ -105,9 +105,7 @@ impl Env {
     /// A cached partition, from this process or else from another.
     pub(crate) fn cached(&self, block: BlockId) -> Result<Option<block_manager::Chunks>> {
         match (self.blocks.get(block), &self.driver) {
-            (None, Driver::Remote(remote)) => {
-                remote.block(self.executor, block, &self.serializers.cache)
-            }
+            (None, Driver::Remote(remote)) => remote.block(block, &self.serializers.cache),
             (own, _) => Ok(own),
         }
     }

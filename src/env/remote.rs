@@ -36,6 +36,8 @@ impl Route {
 }
 
 pub(crate) struct Remote {
+    /// The executor that this process is.
+    pub(super) own: ExecutorId,
     pub(super) client: Client,
     driver: Address,
     routes: Mutex<HashMap<ExecutorId, Route>>,
@@ -47,12 +49,18 @@ pub(crate) struct Remote {
 }
 
 impl Remote {
-    pub(crate) fn new(conf: &Conf, network: Network, driver: Address) -> Arc<Self> {
+    pub(crate) fn new(
+        conf: &Conf,
+        own: ExecutorId,
+        network: Network,
+        driver: Address,
+    ) -> Arc<Self> {
         let to_driver = Route {
             own: Some(driver.clone()),
             service: None,
         };
         Arc::new(Self {
+            own,
             client: Client::new(network),
             driver,
             routes: Mutex::new([(ExecutorId::DRIVER, to_driver)].into()),
@@ -129,16 +137,15 @@ impl Remote {
         outputs.map(Ok).or_else(|failure| failure)
     }
 
-    /// A block from any holder but `own`. Different askers start with different holders.
+    /// A block from any other holder. Different askers start with different holders.
     pub(super) fn block(
         self: &Arc<Self>,
-        own: ExecutorId,
         block: BlockId,
         framing: &Framing,
     ) -> Result<Option<Chunks>> {
         let mut holders: Vec<Holder> = self.ask_driver(Request::Holders(block))?;
-        holders.retain(|holder| holder.executor != own);
-        let first = (own.0 as usize + block.1 as usize) % holders.len().max(1);
+        holders.retain(|holder| holder.executor != self.own);
+        let first = (self.own.0 as usize + block.1 as usize) % holders.len().max(1);
         holders.rotate_left(first);
         let fetch = |holder: &Holder| {
             let fetched = self.block_from(holder, block, framing);

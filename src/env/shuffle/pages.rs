@@ -82,14 +82,12 @@ impl PagedFile {
     }
 
     pub(super) fn length(&mut self) -> io::Result<u64> {
-        let known = lock(&self.pages).file_length;
-        known.map_or_else(
-            || {
-                let length = self.at(SeekFrom::End(0))?.1;
-                Ok(*lock(&self.pages).file_length.insert(length))
-            },
-            Ok,
-        )
+        if let Some(known) = lock(&self.pages).file_length {
+            return Ok(known);
+        }
+        let (_, length) = self.at(SeekFrom::End(0))?;
+        lock(&self.pages).file_length = Some(length);
+        Ok(length)
     }
 
     pub(super) fn read_at(

@@ -70,7 +70,7 @@ pub(super) fn run(env: &Arc<Env>, task: Task<Code>, signals: Arc<Signals>) -> Fi
     }
 }
 
-fn failure(error: TaskError) -> TaskFailure {
+pub(super) fn failure(error: TaskError) -> TaskFailure {
     match error {
         TaskError::Runtime(error) => TaskFailure::Error {
             kind: "error".into(),

@@ -30,7 +30,8 @@ const TIME_TO_TIDY: Duration = Duration::from_secs(10);
 pub(super) struct Life<'a> {
     cluster: &'a Arc<Cluster>,
     post: &'a Post,
-    pub(super) role: Role,
+    /// Counts the processes of its kind.
+    number: u32,
     /// Set once it is admitted.
     pub(super) host: Option<Arc<str>>,
     results: HashMap<TaskId, Arriving>,
@@ -46,20 +47,23 @@ pub(super) enum End {
 
 impl<'a> Life<'a> {
     pub(super) fn new(cluster: &'a Arc<Cluster>, post: &'a Post) -> Self {
-        let role = match post {
-            Post::Executor(_) => Role::Executor(ExecutorId(
-                cluster.next_executor.fetch_add(1, Ordering::Relaxed),
-            )),
-            Post::ShuffleService { .. } => {
-                Role::ShuffleService(cluster.next_service.fetch_add(1, Ordering::Relaxed))
-            }
+        let numbers = match post {
+            Post::Executor(_) => &cluster.next_executor,
+            Post::ShuffleService { .. } => &cluster.next_service,
         };
         Self {
             cluster,
             post,
-            role,
+            number: numbers.fetch_add(1, Ordering::Relaxed),
             host: None,
             results: HashMap::new(),
+        }
+    }
+
+    pub(super) fn role(&self) -> Role {
+        match self.post {
+            Post::Executor(_) => Role::Executor(ExecutorId(self.number)),
+            Post::ShuffleService { .. } => Role::ShuffleService(self.number),
         }
     }
 
@@ -70,7 +74,7 @@ impl<'a> Life<'a> {
             Ok(process) => process,
             Err(error) => return End::Lost(error.to_string()),
         };
-        lock(&cluster.awaited).insert(self.role, hand_over);
+        lock(&cluster.awaited).insert(self.role(), hand_over);
         let patience = cluster.conf.value(&keys::START_TIMEOUT);
         // A process that has not been welcomed has no files, so it can simply be killed.
         let link = tokio::select! {
@@ -82,7 +86,7 @@ impl<'a> Life<'a> {
                 "it did not get to ContextBuilder::start within {patience:?} (spark.executor.startTimeout)"
             ))),
         };
-        lock(&cluster.awaited).remove(&self.role);
+        lock(&cluster.awaited).remove(&self.role());
         let mut link = match link {
             Ok(link) => link,
             Err(end) => {
@@ -112,7 +116,7 @@ impl<'a> Life<'a> {
             Post::ShuffleService { host, node } => (Some(host.to_string()), node.as_deref()),
         };
         let ticket = Ticket {
-            role: self.role,
+            role: self.role(),
             driver: self.cluster.address.clone(),
             application: self.cluster.inheritance.application,
             secret: self.cluster.secret.clone(),
@@ -138,13 +142,13 @@ impl<'a> Life<'a> {
         if cluster.is_stopping() {
             sender.send(&ToProcess::Stop);
         }
-        roster.add_link(self.role, sender);
+        roster.add_link(self.role(), sender);
         Ok(receiver)
     }
 
     async fn watch(&mut self, link: &mut Receiver<ToDriver>, process: &mut Process) -> End {
         let (cluster, (dismiss, dismissed)) = (self.cluster, oneshot::channel());
-        lock(&cluster.dismissals).insert(self.role, dismiss);
+        lock(&cluster.dismissals).insert(self.role(), dismiss);
         let ended = async {
             let why = process.ended().await;
             sleep(STRAGGLE).await;
@@ -164,7 +168,7 @@ impl<'a> Life<'a> {
                 Dismissal::Replaced(why) => End::Lost(why.into()),
             },
         };
-        lock(&cluster.dismissals).remove(&self.role);
+        lock(&cluster.dismissals).remove(&self.role());
         match end {
             End::Closed(why) => {
                 End::Closed(timeout(STRAGGLE, process.ended()).await.unwrap_or(why))
@@ -176,7 +180,7 @@ impl<'a> Life<'a> {
     async fn converse(&mut self, link: &mut Receiver<ToDriver>) -> End {
         let cluster = self.cluster;
         loop {
-            match (link.receive().await, self.role) {
+            match (link.receive().await, self.role()) {
                 (Err(error), _) if error.kind() == ErrorKind::ConnectionReset => {
                     return End::Closed(error.to_string());
                 }
@@ -215,15 +219,12 @@ impl<'a> Life<'a> {
 
     async fn admit(&mut self, ready: Ready) {
         let cluster = self.cluster;
-        let (id, host) = match (self.role, self.post) {
-            (Role::Executor(id), _) => (id, Arc::clone(&ready.address.host)),
-            (role, Post::ShuffleService { host, .. }) => {
-                lock(&cluster.roster).add_service(role, host, ready.address);
-                self.host = Some(Arc::clone(host));
-                return cluster.state.send_modify(|_| {});
-            }
-            (Role::ShuffleService(_), Post::Executor(_)) => unreachable!("a role follows its post"),
-        };
+        if let Post::ShuffleService { host, .. } = self.post {
+            lock(&cluster.roster).add_service(self.role(), host, ready.address);
+            self.host = Some(Arc::clone(host));
+            return cluster.state.send_modify(|_| {});
+        }
+        let (id, host) = (ExecutorId(self.number), Arc::clone(&ready.address.host));
         // Its directories are known from here on, whatever becomes of it.
         let (address, memory, node) = (ready.address.clone(), ready.memory, ready.node.clone());
         lock(&cluster.roster).add_executor(id, ready);
@@ -263,34 +264,35 @@ impl<'a> Life<'a> {
             tracing::warn!(
                 "{host} has no shuffle service after {patience:?} (spark.shuffle.registration.timeout), \
                  perhaps for lack of a free processor; until it has, the output of {} is lost with it",
-                self.role
+                self.role()
             );
         }
     }
 
     /// Makes the rest of the application stop counting on the process.
     fn leave(&self, end: &End) {
-        let cluster = self.cluster;
         let why = match end {
             End::Stopped => None,
             End::Closed(why) | End::Refused(why) | End::Lost(why) => Some(why.clone()),
         };
-        match (self.role, self.post) {
-            (Role::Executor(id), _) => self.executor_left(id, why),
-            (role, Post::ShuffleService { host, .. }) => {
-                let served = lock(&cluster.roster).remove_service(role, host);
-                if why.is_none() || served.is_empty() {
-                    return;
-                }
-                // It may have removed the directories of those that live, so they go too.
-                for id in served {
-                    cluster.masters.blocks.forget_held_by(id, false);
-                    cluster.dismiss(id, Dismissal::Replaced("its shuffle service was lost"));
-                }
-                cluster.tell(Message::Other(Input::HostLost(Arc::clone(host))));
-            }
-            (Role::ShuffleService(_), Post::Executor(_)) => unreachable!("a role follows its post"),
+        match self.post {
+            Post::Executor(_) => self.executor_left(ExecutorId(self.number), why),
+            Post::ShuffleService { host, .. } => self.service_left(host, why),
         }
+    }
+
+    fn service_left(&self, host: &Arc<str>, why: Option<String>) {
+        let cluster = self.cluster;
+        let served = lock(&cluster.roster).remove_service(self.role(), host);
+        if why.is_none() || served.is_empty() {
+            return;
+        }
+        // It may have removed the directories of those that live, so they go too.
+        for id in served {
+            cluster.masters.blocks.forget_held_by(id, false);
+            cluster.dismiss(id, Dismissal::Replaced("its shuffle service was lost"));
+        }
+        cluster.tell(Message::Other(Input::HostLost(Arc::clone(host))));
     }
 
     fn executor_left(&self, executor: ExecutorId, why: Option<String>) {

@@ -7,9 +7,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use crate::env::ids::StageId;
-use crate::env::lock;
 use crate::env::serializer::Chunk;
-use crate::scheduler::{TaskFailure, TaskOutput, TaskReport};
+use crate::env::{Error, lock};
+use crate::scheduler::backend::executor::failure;
+use crate::scheduler::{TaskOutput, TaskReport};
 
 /// The bytes on their way for each stage.
 pub(super) struct Arrivals {
@@ -60,14 +61,11 @@ impl Arriving {
             value.bytes = bytes;
             return;
         }
-        report.outcome = Err(TaskFailure::Error {
-            kind: "error".into(),
-            message: format!(
-                "the results on their way to the driver are bigger than spark.driver.maxResultSize ({} bytes)",
-                self.arrivals.limit
-            ),
-            retry: false,
-        });
+        let problem = format!(
+            "the results on their way to the driver are bigger than spark.driver.maxResultSize ({} bytes)",
+            self.arrivals.limit
+        );
+        report.outcome = Err(failure(Error::Usage(problem).into()));
     }
 }
 

@@ -97,7 +97,7 @@ impl Cluster {
             let (End::Closed(why) | End::Refused(why) | End::Lost(why)) = &end else {
                 return;
             };
-            let role = life.role;
+            let role = life.role();
             if life.host.is_some() {
                 (failed_starts, has_worked) = (0, true);
                 tracing::warn!("lost {role}: {why}");

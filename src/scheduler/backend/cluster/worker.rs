@@ -17,11 +17,11 @@ use crate::env::network::link::Sender;
 use crate::env::remote::Remote;
 use crate::env::serializer::Chunk;
 use crate::env::task_context::{TaskContext, TaskResult};
-use crate::env::{Driver, Env, Garbage, Parts, Result};
-use crate::scheduler::backend::executor::Finished;
+use crate::env::{Driver, Env, Error, Garbage, Parts, Result};
+use crate::scheduler::backend::executor::{Finished, failure};
 use crate::scheduler::backend::pool::Pool;
 use crate::scheduler::backend::{Capacity, CodeName, FindCode, JobCode};
-use crate::scheduler::{TaskFailure, TaskOutput, TaskReport};
+use crate::scheduler::{TaskOutput, TaskReport};
 
 /// Below the least `spark.rpc.message.maxSize`.
 const RESULT_PIECE: usize = 512 << 10;
@@ -42,7 +42,12 @@ impl Worker {
         prepare: impl FnOnce(&Conf, &Arc<Env>) -> Result<FindCode>,
     ) -> Result<(Arc<dyn Duty>, Vec<Spawned>)> {
         let (conf, capacity) = (&member.conf, Capacity::of(&member.conf)?);
-        let remote = Remote::new(conf, member.network.clone(), member.ticket.driver.clone());
+        let remote = Remote::new(
+            conf,
+            executor,
+            member.network.clone(),
+            member.ticket.driver.clone(),
+        );
         let [blocks, reports, progress] = [(); 3].map(|()| member.driver.clone());
         let seat = Seat {
             executor,
@@ -101,13 +106,10 @@ fn report(driver: &Sender<ToDriver>, mut finished: Finished) {
         }
     }
     if let Err(error) = driver.try_send(&ToDriver::Finished(finished)) {
+        let problem = format!("cannot send the task's report: {error}");
         let report = TaskReport {
             task,
-            outcome: Err(TaskFailure::Error {
-                kind: "error".into(),
-                message: format!("cannot send the task's report: {error}"),
-                retry: false,
-            }),
+            outcome: Err(failure(Error::Usage(problem).into())),
             metrics: Default::default(),
             accumulators: Vec::new(),
         };
