@@ -1,20 +1,42 @@
-//! loom's atomics, with two additions: a bound on stale loads, and a step at which to suspend a thread.
+//! loom's atomics, with three additions: a bound on stale loads, a step at which to suspend a thread,
+//! and a check on the memory behind a slab's pointer.
 //!
 //! loom lets each load return any value that the memory model allows, and its preemption bound does not
 //! limit that. The ring has so many loads that their combinations would never end. So loom's atomic
 //! holds the number of a write, which shows whether a load has returned the latest one.
 
+use std::any::type_name;
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering;
+
+use loom::cell::UnsafeCell;
 
 use crate::search;
 use crate::suspend::step;
 
+const NO_WRITE: usize = usize::MAX;
+
 pub struct Atomic<T> {
     write: loom::sync::atomic::AtomicUsize,
     /// What each write stored.
-    values: RefCell<Vec<T>>,
+    values: RefCell<Vec<Written<T>>>,
     latest: Cell<usize>,
+}
+
+struct Written<T> {
+    value: T,
+    /// A `*mut u8` is a slab, whose allocation loom does not see. This stands in for the slab's memory.
+    /// The thread that stores the pointer writes it, and each thread that gets the pointer reads it.
+    memory: Option<UnsafeCell<()>>,
+}
+
+impl<T> Written<T> {
+    fn new(value: T) -> Self {
+        let is_slab = type_name::<T>() == type_name::<*mut u8>();
+        let memory = is_slab.then(|| UnsafeCell::new(()));
+        memory.iter().for_each(|memory| memory.with_mut(|_| ()));
+        Self { value, memory }
+    }
 }
 
 // SAFETY: loom runs one thread at a time. Like any atomic, this only copies its values.
@@ -26,27 +48,40 @@ impl<T: Copy + PartialEq> Atomic<T> {
     pub fn new(value: T) -> Self {
         Self {
             write: loom::sync::atomic::AtomicUsize::new(0),
-            values: RefCell::new(vec![value]),
+            values: RefCell::new(vec![Written::new(value)]),
             latest: Cell::new(0),
         }
     }
 
     fn value(&self, write: usize) -> T {
-        self.values.borrow()[write]
+        self.values.borrow()[write].value
+    }
+
+    /// The value of a write, for a thread that has just read it.
+    fn receive(&self, write: usize) -> T {
+        let Written { value, memory } = &self.values.borrow()[write];
+        memory.iter().for_each(|memory| memory.with(|_| ()));
+        *value
     }
 
     fn number(&self, value: T) -> usize {
-        self.values.borrow_mut().push(value);
+        self.values.borrow_mut().push(Written::new(value));
         self.values.borrow().len() - 1
     }
 
     pub fn load(&self, ordering: Ordering) -> T {
         step();
-        let write = self.write.load(ordering);
+        let write = if search::must_load_newest() {
+            // A compare-and-swap that fails is a load of the newest value.
+            let failed = self.write.compare_exchange(NO_WRITE, 0, ordering, ordering);
+            failed.expect_err("no write has that number")
+        } else {
+            self.write.load(ordering)
+        };
         if write != self.latest.get() {
             search::note_stale_load();
         }
-        self.value(write)
+        self.receive(write)
     }
 
     pub fn store(&self, value: T, ordering: Ordering) {
@@ -65,8 +100,8 @@ impl<T: Copy + PartialEq> Atomic<T> {
     fn modify(&self, ordering: Ordering, change: impl FnOnce(T) -> T) -> T {
         step();
         let write = self.number(self.value(0));
-        let old = self.value(self.write.swap(write, ordering));
-        self.values.borrow_mut()[write] = change(old);
+        let old = self.receive(self.write.swap(write, ordering));
+        self.values.borrow_mut()[write].value = change(old);
         self.latest.set(write);
         old
     }
@@ -87,7 +122,7 @@ impl<T: Copy + PartialEq> Atomic<T> {
         loop {
             let expected = match self.value(seen) == current {
                 true => seen,
-                false => usize::MAX,
+                false => NO_WRITE,
             };
             match self
                 .write
@@ -96,7 +131,7 @@ impl<T: Copy + PartialEq> Atomic<T> {
                 Ok(_) => break,
                 // Another write has stored the same value.
                 Err(other) if self.value(other) == current => seen = other,
-                Err(other) => return Err(self.value(other)),
+                Err(other) => return Err(self.receive(other)),
             }
         }
         self.latest.set(write);

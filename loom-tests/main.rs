@@ -43,16 +43,17 @@ fn explore(model: &Model, mut search: Search) -> u64 {
     search.stale_loads += setting("LOOM_STALER").unwrap_or(0);
     let began = Instant::now();
     let executions = search.explore(model.run);
+    let all = if search.is_exhaustive { "(all)" } else { "" };
+    let bounds = match search.is_scripted {
+        true => "scripted".to_owned(),
+        false => format!(
+            "preemptions {} {all:5} stale loads {}",
+            search.preemptions, search.stale_loads
+        ),
+    };
     println!(
-        "{:<52} preemptions {}{} stale loads {} {executions:>9} executions {:>6.1} s",
+        "{:<56} {bounds:33} {executions:>9} executions {:>6.1} s",
         model.name,
-        search.preemptions,
-        if search.is_exhaustive {
-            " (all)"
-        } else {
-            "      "
-        },
-        search.stale_loads,
         began.elapsed().as_secs_f64()
     );
     executions
@@ -74,7 +75,7 @@ fn main() -> ExitCode {
         .flat_map(|model| model.searches.iter().map(move |search| (model, *search)))
         .collect();
     if setting("LOOM_QUICK") == Some(1) {
-        searches.retain(|(_, search)| search.preemptions == 1 || search.stale_loads > 0);
+        searches.retain(|(_, search)| search.preemptions == 1 || search.is_scripted);
         searches
             .iter_mut()
             .for_each(|(_, search)| search.is_exhaustive = false);
@@ -82,8 +83,9 @@ fn main() -> ExitCode {
     // The quick ones come first, so that a fault shows early.
     searches.sort_by_key(|(_, search)| {
         (
+            !search.is_scripted,
             search.preemptions > 1,
-            search.preemptions + search.stale_loads == 0,
+            search.preemptions == 0,
         )
     });
     let queue = Mutex::new(searches.into_iter());

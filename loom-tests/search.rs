@@ -22,10 +22,13 @@ pub struct Search {
     /// loom skips schedules that it takes to be equivalent, and with a preemption bound it skips some
     /// that are not. This has it try them all.
     pub is_exhaustive: bool,
+    /// Loads return the newest value, except where the model [allows](allow_stale_loads) old ones.
+    pub is_scripted: bool,
 }
 
 /// What is left of the search in one execution.
 struct Execution {
+    search: Search,
     stale_loads: Cell<usize>,
     spins: Cell<u32>,
     /// In an exhaustive search each step writes this, so that no two schedules look equivalent.
@@ -53,7 +56,12 @@ impl Search {
             loom.check(move || {
                 executions.fetch_add(1, Relaxed);
                 EXECUTION.set(Some(Rc::new(Execution {
-                    stale_loads: Cell::new(self.stale_loads),
+                    search: self,
+                    stale_loads: Cell::new(if self.is_scripted {
+                        0
+                    } else {
+                        self.stale_loads
+                    }),
                     spins: Cell::new(0),
                     steps: self.is_exhaustive.then(AtomicU32::default),
                     shared_word: AtomicU32::default(),
@@ -70,6 +78,24 @@ pub fn branch() {
     if let Some(steps) = &execution().steps {
         steps.fetch_add(1, Relaxed);
     }
+}
+
+/// In a scripted search, lets any `count` of the loads from here on return an old value.
+pub fn allow_stale_loads(count: usize) {
+    let execution = execution();
+    assert!(execution.search.is_scripted, "the search is not scripted");
+    execution
+        .stale_loads
+        .set(count + execution.search.stale_loads);
+}
+
+pub fn forbid_stale_loads() {
+    execution().stale_loads.set(0);
+}
+
+pub fn must_load_newest() -> bool {
+    let execution = execution();
+    execution.search.is_scripted && execution.stale_loads.get() == 0
 }
 
 pub fn note_stale_load() {

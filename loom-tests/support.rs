@@ -13,7 +13,7 @@ use crate::bus::{
     Bus, BusBuilder, BusHandle, EventGuard, Listener, ListenerHandle, ListenerStats, Overflow,
     Receiver, RecvError,
 };
-pub use crate::search::{end_of_race, spin};
+pub use crate::search::{allow_stale_loads, end_of_race, forbid_stale_loads, spin};
 
 /// Blocks of one slot, so that two posts reach the next block.
 pub const TINY: usize = 1;
@@ -40,6 +40,15 @@ impl Cue {
     pub fn give(&self) {
         self.0.store(true, Relaxed);
     }
+}
+
+/// Runs one step of a scripted model on a new thread, and returns when that has ended or has to wait.
+/// Until the caller joins the thread, nothing orders the step before the caller's later ones.
+pub fn aside<T: 'static>(step: impl FnOnce() -> T + 'static) -> JoinHandle<T> {
+    let thread = loom::thread::spawn(step);
+    loom::thread::yield_now();
+    forbid_stale_loads();
+    thread
 }
 
 /// A count that is not atomic. loom fails any read of it that is not ordered with each write.

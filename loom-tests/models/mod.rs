@@ -9,6 +9,7 @@ mod listeners;
 mod lock_free;
 mod posters;
 mod retention;
+mod scripted;
 mod waking;
 
 use crate::search::Search;
@@ -24,35 +25,32 @@ const EVERY: Search = Search {
     preemptions: 1,
     stale_loads: 0,
     is_exhaustive: true,
+    is_scripted: false,
 };
-/// Those with two that loom takes to be different.
-const DEEP: Search = Search {
-    preemptions: 2,
-    stale_loads: 0,
-    is_exhaustive: false,
-};
-/// For a model with too many threads for those.
+/// For a model with too many threads for that.
 const QUICK: Search = Search {
     is_exhaustive: false,
     ..EVERY
 };
+/// The schedules with two preemptions that loom takes to be different.
+const DEEP: Search = Search {
+    preemptions: 2,
+    ..QUICK
+};
 /// For a model that is about one hand-over.
 const STALE: Search = Search {
-    preemptions: 1,
     stale_loads: 2,
-    is_exhaustive: false,
-};
-/// For a model whose threads run one after another, and which needs many stale loads to go wrong.
-const SCRIPTED: Search = Search {
-    preemptions: 0,
-    stale_loads: 8,
-    is_exhaustive: false,
+    ..QUICK
 };
 /// For a model that suspends a thread itself.
 const SUSPENDED: Search = Search {
     preemptions: 0,
-    stale_loads: 0,
-    is_exhaustive: false,
+    ..QUICK
+};
+/// For a model that says itself which thread runs when, and where loads may be stale.
+const SCRIPTED: Search = Search {
+    is_scripted: true,
+    ..SUSPENDED
 };
 
 macro_rules! models {
@@ -66,14 +64,28 @@ macro_rules! models {
 }
 
 models! {
+    scripted::a_detach_through_the_lossless_set: SCRIPTED,
+    scripted::a_detach_through_the_floor: SCRIPTED,
+    scripted::a_detach_through_a_sweep_to_a_budget: SCRIPTED,
+    scripted::a_detach_through_a_sweep_to_the_window: SCRIPTED,
+    scripted::a_detach_through_the_oldest_block: SCRIPTED,
+    scripted::an_eviction_through_the_table: SCRIPTED,
+    scripted::a_new_cursor_to_a_search_for_room: SCRIPTED,
+    scripted::a_flush_through_a_claim_on_the_fast_path: SCRIPTED,
+    scripted::a_block_that_returns_to_its_entry: SCRIPTED,
+    scripted::an_unfinished_block_to_its_next_user: SCRIPTED,
+    scripted::returning_garbage_to_a_post: SCRIPTED,
+    scripted::returning_garbage_to_a_flush: SCRIPTED,
+    scripted::a_freed_block_to_a_flush: SCRIPTED,
+    scripted::a_new_slab_to_another_poster: SCRIPTED,
     handover::a_reused_block_to_another_poster: EVERY STALE,
     handover::a_checked_block_to_the_next_reader: EVERY STALE,
     handover::a_read_block_to_its_last_holder: EVERY STALE,
     handover::a_read_event_to_a_sweeper: EVERY STALE,
-    handover::a_flush_to_a_receiver_with_more_to_read: EVERY STALE SCRIPTED,
+    handover::a_flush_to_a_receiver_with_more_to_read: EVERY STALE,
     handover::an_early_listener_through_the_start: EVERY STALE,
     handover::an_early_listener_through_the_stop: EVERY STALE,
-    handover::a_detach_to_a_reader_whose_block_is_gone: EVERY SCRIPTED,
+    handover::a_detach_to_a_reader_whose_block_is_gone: EVERY,
     handover::an_evicted_block_to_a_flush: EVERY STALE,
     handover::the_position_from_a_sole_poster_to_the_next: EVERY STALE,
     lock_free::post_beside_block: SUSPENDED,
