@@ -31,6 +31,8 @@ struct Execution {
     search: Search,
     stale_loads: Cell<usize>,
     spins: Cell<u32>,
+    leases_at_once: Cell<bool>,
+    numbered_threads: Cell<usize>,
     /// In an exhaustive search each step writes this, so that no two schedules look equivalent.
     steps: Option<AtomicU32>,
     shared_word: AtomicU32,
@@ -63,6 +65,8 @@ impl Search {
                         self.stale_loads
                     }),
                     spins: Cell::new(0),
+                    leases_at_once: Cell::new(false),
+                    numbered_threads: Cell::new(0),
                     steps: self.is_exhaustive.then(AtomicU32::default),
                     shared_word: AtomicU32::default(),
                 })));
@@ -109,6 +113,20 @@ pub fn note_stale_load() {
 /// Stands in for the count of each `Arc` whose ordering the bus relies on.
 pub fn write_shared_word(ordering: Ordering) {
     execution().shared_word.fetch_add(1, ordering);
+}
+
+/// Has the later posts of this execution take leases, which they otherwise do only after thousands.
+pub fn lease_at_once() {
+    execution().leases_at_once.set(true);
+}
+
+pub fn leases_at_once() -> bool {
+    execution().leases_at_once.get()
+}
+
+pub fn number_thread() -> usize {
+    let count = &execution().numbered_threads;
+    count.replace(count.get() + 1)
 }
 
 /// Stands in for every spin, yield and short sleep.

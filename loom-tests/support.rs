@@ -13,12 +13,14 @@ use crate::bus::{
     Bus, BusBuilder, BusHandle, EventGuard, Listener, ListenerHandle, ListenerStats, Overflow,
     Receiver, RecvError,
 };
-pub use crate::search::{allow_stale_loads, end_of_race, forbid_stale_loads, spin};
+pub use crate::search::{allow_stale_loads, end_of_race, forbid_stale_loads, lease_at_once, spin};
 
 /// Blocks of one slot, so that two posts reach the next block.
 pub const TINY: usize = 1;
 /// The smallest capacity with blocks of two slots.
 pub const TWO_SLOT_BLOCKS: usize = 4;
+/// Blocks of four slots, so that the posts after the first take the fast path.
+pub const FOUR_SLOT_BLOCKS: usize = 8;
 
 /// Lets a thread go on. loom cannot see it, so it puts things in sequence without ordering their memory.
 pub struct Cue(Arc<AtomicBool>);

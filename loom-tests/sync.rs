@@ -1,11 +1,11 @@
-//! What `src/bus/sync.rs` is under loom. The futex, the clock and other crates' parts are stand-ins,
+//! What `src/bus/sync/` is under loom. The futex, the clock and other crates' parts are stand-ins,
 //! each with no more ordering than the real one promises.
 
 pub(crate) use loom::sync::{Mutex, MutexGuard, RwLock};
 pub(crate) use loom::thread::{Builder as ThreadBuilder, JoinHandle, current as current_thread};
 
-pub(crate) use crate::search::{spin as spin_loop, spin as yield_now};
-pub(crate) use loom::sync::atomic::fence;
+pub(crate) use crate::search::{leases_at_once, spin as spin_loop, spin as yield_now};
+pub(crate) use loom::sync::atomic::{fence, fence as light_fence};
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -37,6 +37,28 @@ macro_rules! per_thread {
     };
 }
 pub(crate) use per_thread;
+
+/// Numbers that are not used again when their threads end.
+pub(crate) mod thread_number {
+    use std::cell::Cell;
+
+    pub(crate) const COUNT: usize = 3;
+
+    loom::thread_local!(static OWN: Cell<usize> = Cell::new(usize::MAX));
+
+    pub(crate) fn get() -> usize {
+        OWN.try_with(Cell::get).unwrap_or(usize::MAX)
+    }
+
+    pub(crate) fn take() -> bool {
+        if get() == usize::MAX {
+            let number = crate::search::number_thread();
+            assert!(number < COUNT, "too many threads take leases");
+            OWN.with(|own| own.set(number));
+        }
+        true
+    }
+}
 
 /// No padding, because loom's threads have small stacks.
 pub(crate) struct Padded<T>(T);
@@ -78,6 +100,17 @@ pub(crate) fn adopt_builder(_: Option<std::thread::Builder>) -> Option<ThreadBui
 
 pub(crate) fn clear(marks: &mut [AtomicU8]) {
     marks.iter_mut().for_each(|mark| mark.overwrite(0));
+}
+
+/// A model has no thread that reports warnings, and takes that thread's steps itself.
+impl<E> super::BusHandle<E> {
+    pub(crate) fn take_warning_flag(&self) -> bool {
+        self.ring.warnings.take_raised()
+    }
+
+    pub(crate) fn take_unreported_losses(&self) -> u64 {
+        super::warnings::Reports::take_losses(&*self.ring, true).events
+    }
 }
 
 /// A cell for each slot, so that loom fails any read or write of an event that races with a write.

@@ -68,6 +68,28 @@ pub fn post_beside_drop_oldest() {
     post(DropOldest);
 }
 
+/// The suspended thread takes a lease, uses it up, and takes the next.
+pub fn posts_under_a_lease() {
+    let (bus, mut events) = started(TWO_SLOT_BLOCKS);
+    let (receiver, own) = (subscribe(&bus, DropOldest), [(); 3].map(|()| events.make()));
+    lease_at_once();
+    post_during(&bus, &mut events, None, |bus| {
+        own.into_iter().for_each(|event| bus.post(event).unwrap())
+    });
+    finish(bus, events, receiver, &mut Seen::default());
+}
+
+/// The suspended thread revokes a lease whose holder does not answer.
+pub fn revocation() {
+    let (bus, mut events) = started(TWO_SLOT_BLOCKS);
+    let receiver = subscribe(&bus, DropOldest);
+    lease_at_once();
+    events.post(&bus, 1);
+    let event = events.make();
+    post_during(&bus, &mut events, None, |bus| bus.post(event).unwrap());
+    finish(bus, events, receiver, &mut Seen::default());
+}
+
 /// The suspended receiver crosses the end of a block, finds nothing more, and prepares to sleep.
 fn receive(overflow: Overflow) {
     let (bus, mut events) = started(TWO_SLOT_BLOCKS);

@@ -4,6 +4,7 @@
 mod blocks;
 mod dropping;
 mod handover;
+mod leases;
 mod lifecycle;
 mod listeners;
 mod lock_free;
@@ -70,6 +71,8 @@ models! {
     scripted::a_detach_through_a_sweep_to_the_window: SCRIPTED,
     scripted::a_detach_through_the_oldest_block: SCRIPTED,
     scripted::an_eviction_through_the_table: SCRIPTED,
+    scripted::an_eviction_through_the_references: SCRIPTED,
+    scripted::a_loss_to_the_reporter: SCRIPTED,
     scripted::a_new_cursor_to_a_search_for_room: SCRIPTED,
     scripted::a_flush_through_a_claim_on_the_fast_path: SCRIPTED,
     scripted::a_block_that_returns_to_its_entry: SCRIPTED,
@@ -94,6 +97,8 @@ models! {
     lock_free::receive_with_block: SUSPENDED,
     lock_free::receive_with_drop_newest: SUSPENDED,
     lock_free::receive_with_drop_oldest: SUSPENDED,
+    lock_free::posts_under_a_lease: SUSPENDED,
+    lock_free::revocation: SUSPENDED,
     lock_free::stats: SUSPENDED,
     lock_free::attach_and_leave: SUSPENDED,
     lock_free::vital_post: SUSPENDED,
@@ -127,6 +132,12 @@ models! {
     posters::sole_poster_against_detach: EVERY DEEP,
     posters::sole_poster_against_a_post: EVERY DEEP,
     posters::two_slices: EVERY DEEP,
+    leases::against_a_post: EVERY DEEP STALE,
+    leases::against_two_posts: EVERY STALE,
+    leases::the_next_against_a_late_rival: EVERY DEEP STALE,
+    leases::a_rivals_against_a_late_holder: EVERY DEEP,
+    leases::against_sleep: EVERY DEEP,
+    leases::against_a_look_at_the_position: EVERY DEEP STALE,
     lifecycle::start_against_post: EVERY DEEP,
     lifecycle::start_against_start: EVERY DEEP,
     lifecycle::stop_against_post: EVERY DEEP,

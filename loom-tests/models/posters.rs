@@ -6,9 +6,6 @@ use crate::bus::Overflow::Block;
 use crate::bus::{Bus, Listener, PostErrorKind};
 use crate::support::*;
 
-/// Blocks of four slots, so that the posts after the first take the fast path.
-const FOUR_SLOT_BLOCKS: usize = 8;
-
 /// Posts one event as the sole poster, and then `count` from a new thread, which returns how many of
 /// all were accepted.
 fn post_alone(bus: &Bus<Event>, events: &mut Events, count: usize) -> JoinHandle<usize> {

@@ -200,6 +200,26 @@ pub fn an_eviction_through_the_table() {
     an_eviction_to_a_receiver(&bus, events);
 }
 
+/// The receiver may still see the block in the table, and then find that it has no references.
+pub fn an_eviction_through_the_references() {
+    let (bus, events) = started(TINY);
+    an_eviction_to_a_receiver(&bus, events);
+}
+
+/// A post raises the flag for a warning. If the reporter then found no loss, it would go back to sleep.
+pub fn a_loss_to_the_reporter() {
+    let (bus, mut events) = started(TINY);
+    let _stuck = subscribe(&bus, DropOldest);
+    let (poster, handle) = (post_aside(&bus, &mut events, 3), bus.handle());
+    let reporter = aside(move || {
+        assert!(handle.take_warning_flag());
+        allow_stale_loads(2);
+        assert_eq!(handle.take_unreported_losses(), 1);
+    });
+    poster.join().unwrap();
+    reporter.join().unwrap();
+}
+
 /// A receiver makes room for a waiting post, and meets the cursor of one that has just been attached.
 /// If it took that one to be at the first event, the post would wait for a listener with nothing to read.
 pub fn a_new_cursor_to_a_search_for_room() {

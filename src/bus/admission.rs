@@ -92,8 +92,10 @@ fn wait_for_room(
                 backoff.defer_while(deadline, || ring.has_a_streaming_poster());
             }
             return outcome;
-        } else if let Some(listener) = waiter.held_up_by.as_ref().filter(|_| until != deadline) {
-            ring.warnings.long_wait(listener, backoff.now - began);
+        } else if until != deadline {
+            if let Some(listener) = waiter.held_up_by.take().or_else(|| ring.slowest_listener()) {
+                ring.warnings.long_wait(&listener, backoff.now - began);
+            }
         }
     }
     drop(waiter);
@@ -184,8 +186,9 @@ impl<'a> Waiter<'a> {
     ) -> Step<Result<(), Rejection>> {
         let ring = self.ring;
         let (listener, is_vital) = match refusal {
-            Refusal::Full(listener) => (listener, false),
-            Refusal::FullOfVital(listener) => (listener, true),
+            Refusal::Wait => (None, false),
+            Refusal::Full(listener) => (Some(listener), false),
+            Refusal::FullOfVital(listener) => (Some(listener), true),
             refusal => return Step::Done(Err(reject(ring, refusal, PostErrorKind::Full))),
         };
         if Inside::of(ring.id()) {
@@ -194,7 +197,7 @@ impl<'a> Waiter<'a> {
                 outcome.map_err(|refusal| reject(ring, refusal, PostErrorKind::InCallback)),
             );
         }
-        self.held_up_by = Some(listener);
+        self.held_up_by = listener;
         let Some(waker) = waker else {
             return Step::Sleep;
         };

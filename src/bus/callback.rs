@@ -56,6 +56,7 @@ impl Inside {
     }
 
     /// For a receiver's filter, which runs on its owner's thread.
+    #[inline]
     pub(crate) fn filter(bus: BusId) -> Self {
         Self::enter(bus, Role::Filter)
     }
@@ -64,6 +65,7 @@ impl Inside {
         Self::enter(bus, Role::Destructor)
     }
 
+    #[inline(always)]
     fn enter(bus: BusId, role: Role) -> Self {
         // This fails only while the thread is exiting, when it is no listener's any more.
         let _ = ENTERED.try_with(|buses| buses.borrow_mut().push((bus, role)));
@@ -95,6 +97,7 @@ impl Inside {
 }
 
 impl Drop for Inside {
+    #[inline]
     fn drop(&mut self) {
         let _ = ENTERED.try_with(|buses| buses.borrow_mut().pop());
     }

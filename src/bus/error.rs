@@ -140,6 +140,7 @@ impl Rejection {
             Refusal::Full(listener) | Refusal::FullOfVital(listener) => {
                 Self(if_full, Some(listener))
             }
+            Refusal::Wait => Self(if_full, None),
             Refusal::SolePoster => Self(PostErrorKind::SolePoster, None),
             Refusal::OutOfMemory => Self(PostErrorKind::OutOfMemory, None),
         }

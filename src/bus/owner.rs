@@ -116,8 +116,7 @@ impl<E: Send + Sync + 'static> BusBuilder<E> {
     /// event, by its poster. An event that is heavier than the whole budget passes alone.
     ///
     /// The payloads that the bus holds then weigh at most twice the budget, plus the budget for each
-    /// `DropNewest` listener that is behind. To stay lock-free, `try_post` can exceed that for as long as
-    /// another thread is suspended while it looks at such a listener's backlog.
+    /// `DropNewest` listener that is behind.
     ///
     /// Posts cost several times what they do without a budget.
     ///

@@ -30,6 +30,8 @@ const LIGHT_LOAD: Duration = Duration::from_nanos(30);
 const AWAKE_GAP: Duration = Duration::from_micros(25);
 /// Events closer together than this are a stream: reading each at once would slow the poster.
 const STREAM_GAP: Duration = Duration::from_nanos(300);
+/// A bus whose events are closer together than this is running flat out.
+pub(crate) const FLAT_OUT_GAP: Duration = Duration::from_nanos(500);
 /// How long a reader that does not nap leaves a stream alone.
 const LINGER: Duration = Duration::from_micros(4);
 /// For how many events a reader does without pauses after one was of no use: at first, and at most.

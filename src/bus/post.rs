@@ -26,7 +26,7 @@ impl<E: Send + Sync + 'static> BusHandle<E> {
     /// ```
     #[inline(always)]
     pub fn post(&self, event: E) -> Result<(), PostError<E>> {
-        post(&*self.ring, event, Timeout::NEVER)
+        post(self.ring.poster(), event, Timeout::NEVER)
     }
 
     /// Posts an event if there is room for it now.
@@ -39,6 +39,10 @@ impl<E: Send + Sync + 'static> BusHandle<E> {
     ///
     /// A thread that is suspended in the middle of its own post does delay the listeners at its event.
     ///
+    /// Every call takes a compare-and-swap, and from then on so do this bus's other posts. Without it, a
+    /// thread that posts flat out is spared that. The first call may spend some microseconds in the kernel
+    /// to take that privilege away.
+    ///
     /// ```
     /// # use flintbus::{Bus, PostErrorKind};
     /// let bus = Bus::<u32>::builder().capacity(4).build()?;
@@ -50,7 +54,7 @@ impl<E: Send + Sync + 'static> BusHandle<E> {
     /// ```
     #[inline(always)]
     pub fn try_post(&self, event: E) -> Result<(), PostError<E>> {
-        post(&*self.ring, event, Timeout::Immediate)
+        post(self.ring.lock_free_poster(), event, Timeout::Immediate)
     }
 
     /// Like [`post`](Self::post), but waits for room no longer than `timeout`.
@@ -67,7 +71,7 @@ impl<E: Send + Sync + 'static> BusHandle<E> {
     /// ```
     #[inline(always)]
     pub fn post_timeout(&self, event: E, timeout: Duration) -> Result<(), PostError<E>> {
-        post(&*self.ring, event, Timeout::After(timeout))
+        post(self.ring.poster(), event, Timeout::After(timeout))
     }
 
     /// [`post`](Self::post) for a task, on any runtime. Tasks and threads wait in the same queue.
@@ -156,7 +160,7 @@ impl<E: Send + Sync + 'static> BusHandle<E> {
 
 #[inline(always)]
 pub(crate) fn post<E>(
-    poster: impl Poster<E>,
+    poster: Poster<'_, E>,
     event: E,
     timeout: Timeout,
 ) -> Result<(), PostError<E>> {
@@ -170,7 +174,7 @@ pub(crate) fn post<E>(
 #[cold]
 #[inline(never)]
 pub(crate) fn post_slowly<E>(
-    poster: impl Poster<E>,
+    poster: Poster<'_, E>,
     mut event: Option<E>,
     timeout: &mut Timeout,
 ) -> Result<(), PostError<E>> {
@@ -180,7 +184,7 @@ pub(crate) fn post_slowly<E>(
 
 /// Posts at least the first of `events`, waiting for room if need be. Returns how many it posted.
 pub(crate) fn post_first<E>(
-    poster: impl Poster<E>,
+    poster: Poster<'_, E>,
     events: &mut impl Events<E>,
     timeout: &mut Timeout,
 ) -> Result<usize, Rejection> {
@@ -197,12 +201,16 @@ pub(crate) fn post_first<E>(
 #[inline]
 pub(crate) async fn post_async<E>(ring: &Ring<E>, event: E) -> Result<(), PostError<E>> {
     cooperate(1).await;
-    let Err(event) = ring.post_fast(event) else {
+    let Err(event) = ring.poster().post_fast(event) else {
         return Ok(());
     };
     let mut event = Some(event);
     let weight = ring.weigh(&event);
-    let attempt = |priority| ring.post_run(&mut event, weight, priority).map(drop);
+    let attempt = |priority| {
+        ring.poster()
+            .post_run(&mut event, weight, priority)
+            .map(drop)
+    };
     let outcome = keep_trying_async(ring, weight, attempt).await;
     hand_back(outcome, event)
 }

@@ -30,7 +30,7 @@ impl<E: Send + Sync + 'static> BusHandle<E> {
         &self,
         events: I,
     ) -> Result<usize, BatchError<I::IntoIter>> {
-        post_batch(&*self.ring, events.into_iter(), Timeout::NEVER)
+        post_batch(self.ring.poster(), events.into_iter(), Timeout::NEVER)
     }
 
     /// Posts as many of the events as there is room for now. The error has the rest.
@@ -49,7 +49,11 @@ impl<E: Send + Sync + 'static> BusHandle<E> {
         &self,
         events: I,
     ) -> Result<usize, BatchError<I::IntoIter>> {
-        post_batch(&*self.ring, events.into_iter(), Timeout::Immediate)
+        post_batch(
+            self.ring.lock_free_poster(),
+            events.into_iter(),
+            Timeout::Immediate,
+        )
     }
 
     /// Like [`post_batch`](Self::post_batch), but stops waiting for room `timeout` after it first has to.
@@ -65,7 +69,11 @@ impl<E: Send + Sync + 'static> BusHandle<E> {
         events: I,
         timeout: Duration,
     ) -> Result<usize, BatchError<I::IntoIter>> {
-        post_batch(&*self.ring, events.into_iter(), Timeout::After(timeout))
+        post_batch(
+            self.ring.poster(),
+            events.into_iter(),
+            Timeout::After(timeout),
+        )
     }
 
     /// [`post_batch`](Self::post_batch) for a task. It takes one event from the iterator at a time. If
@@ -106,13 +114,13 @@ impl<E: Send + Sync + 'static> BusHandle<E> {
     where
         E: Copy,
     {
-        post_slice(&*self.ring, events)
+        post_slice(self.ring.poster(), events)
     }
 }
 
 #[inline(always)]
 pub(crate) fn post_slice<E: Copy>(
-    poster: impl Poster<E>,
+    poster: Poster<'_, E>,
     mut events: &[E],
 ) -> Result<(), PartialBatch> {
     let (mut accepted, mut timeout) = (0, Timeout::NEVER);
@@ -122,7 +130,7 @@ pub(crate) fn post_slice<E: Copy>(
 
 #[inline(always)]
 pub(crate) fn post_batch<E, I: Iterator<Item = E>>(
-    poster: impl Poster<E>,
+    poster: Poster<'_, E>,
     events: I,
     timeout: Timeout,
 ) -> Result<usize, BatchError<I>> {
@@ -138,7 +146,7 @@ pub(crate) fn post_batch<E, I: Iterator<Item = E>>(
 /// Posts the rest of a batch, of which `accepted` events have been posted.
 #[inline(always)]
 fn post_singly<E, I: Iterator<Item = E>>(
-    poster: impl Poster<E>,
+    poster: Poster<'_, E>,
     mut events: I,
     mut accepted: usize,
     mut timeout: Timeout,
@@ -156,7 +164,7 @@ fn post_singly<E, I: Iterator<Item = E>>(
 
 #[inline(always)]
 fn post_in_runs<E, I: Iterator<Item = E>, const N: usize>(
-    poster: impl Poster<E>,
+    poster: Poster<'_, E>,
     mut events: I,
     mut timeout: Timeout,
 ) -> Result<usize, BatchError<I>> {
@@ -183,7 +191,7 @@ fn post_in_runs<E, I: Iterator<Item = E>, const N: usize>(
 
 #[inline(always)]
 fn post_all<E>(
-    poster: impl Poster<E>,
+    poster: Poster<'_, E>,
     events: &mut impl Events<E>,
     accepted: &mut usize,
     timeout: &mut Timeout,

@@ -10,12 +10,13 @@ use super::post_batch::{post_batch, post_slice};
 use super::ring::{Refusal, Sole};
 use super::{BatchError, BusHandle, PartialBatch, PostError, SolePosterError};
 
-/// The only poster of a bus. It has no rival to race, so its posts are faster than a handle's.
+/// The only poster of a bus. Its posts need no atomic read-modify-write, whereas a handle's do unless
+/// they come flat out, and always with `try_post`.
 ///
 /// While it lives, every other post is handed back as [`SolePoster`](crate::PostErrorKind::SolePoster).
 /// Listeners come and go, and the bus is flushed and stopped, as usual. Those calls pay for the
-/// synchronisation instead, and so does a listener that goes to sleep. On Linux they use the
-/// `membarrier` system call. Elsewhere each post has a memory fence, and gains little.
+/// synchronisation instead, with Linux's `membarrier` system call, and so does a listener that goes to
+/// sleep. If that happens often, or on another system, it posts as a handle does.
 ///
 /// ```
 /// use flintbus::{Bus, PostErrorKind};
@@ -61,7 +62,7 @@ impl<E: Send + Sync + 'static> SolePoster<E> {
     /// ```
     #[inline(always)]
     pub fn post(&mut self, event: E) -> Result<(), PostError<E>> {
-        post(self.0.access(), event, Timeout::NEVER)
+        post(self.0.poster(), event, Timeout::NEVER)
     }
 
     /// Like [`BusHandle::try_post`].
@@ -73,7 +74,7 @@ impl<E: Send + Sync + 'static> SolePoster<E> {
     /// ```
     #[inline(always)]
     pub fn try_post(&mut self, event: E) -> Result<(), PostError<E>> {
-        post(self.0.access(), event, Timeout::Immediate)
+        post(self.0.poster(), event, Timeout::Immediate)
     }
 
     /// Like [`BusHandle::post_timeout`].
@@ -85,7 +86,7 @@ impl<E: Send + Sync + 'static> SolePoster<E> {
     /// ```
     #[inline(always)]
     pub fn post_timeout(&mut self, event: E, timeout: Duration) -> Result<(), PostError<E>> {
-        post(self.0.access(), event, Timeout::After(timeout))
+        post(self.0.poster(), event, Timeout::After(timeout))
     }
 
     /// Like [`BusHandle::post_batch`].
@@ -100,7 +101,7 @@ impl<E: Send + Sync + 'static> SolePoster<E> {
         &mut self,
         events: I,
     ) -> Result<usize, BatchError<I::IntoIter>> {
-        post_batch(self.0.access(), events.into_iter(), Timeout::NEVER)
+        post_batch(self.0.poster(), events.into_iter(), Timeout::NEVER)
     }
 
     /// Like [`BusHandle::post_slice`].
@@ -115,7 +116,7 @@ impl<E: Send + Sync + 'static> SolePoster<E> {
     where
         E: Copy,
     {
-        post_slice(self.0.access(), events)
+        post_slice(self.0.poster(), events)
     }
 }
 

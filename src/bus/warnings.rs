@@ -5,14 +5,13 @@
 //! comes at once the first time, and then at most once a minute for a bus.
 
 use std::io;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use super::background::{Background, Worker};
 use super::log;
-use super::sync::IS_MODEL;
+use super::sync::{AtomicBool, IS_MODEL};
 
 /// The shortest time between two warnings of one kind.
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -123,13 +122,18 @@ impl Warnings {
 
     /// Has the reporting thread look at this bus. This takes no lock and does not allocate.
     pub(crate) fn raise(&self) {
-        // Release: hands what there is to report to the Acquire in `report_all`. There is no such
-        // thread in a model, so loom cannot see this pair.
+        // Release: hands what there is to report to the Acquire in `take_raised`.
         self.is_raised.store(true, Release);
         self.reporter
             .get()
             .into_iter()
             .for_each(|reporter| reporter.wake());
+    }
+
+    /// Lowers the flag, and returns whether it was raised.
+    pub(crate) fn take_raised(&self) -> bool {
+        // Acquire: pairs with the Release in `raise`.
+        self.is_raised.load(Relaxed) && self.is_raised.swap(false, Acquire)
     }
 
     pub(crate) fn long_wait(&self, listener: &Arc<str>, waited: Duration) {
@@ -198,9 +202,7 @@ fn report_all(reporter: &Worker<Source>) -> Option<Duration> {
         let is_due = lock(&warnings.pending)
             .look_again
             .is_some_and(|at| at <= Instant::now());
-        // Acquire: pairs with the Release in `raise`; loom cannot see it, as is said there.
-        if is_due || warnings.is_raised.load(Relaxed) {
-            warnings.is_raised.swap(false, Acquire);
+        if warnings.take_raised() || is_due {
             warnings.report(false);
         }
         lock(&warnings.pending).look_again

@@ -1,5 +1,6 @@
 //! One timed round, and the check that every listener got every event.
 
+use std::cmp::min_by_key;
 use std::io;
 use std::ops::Range;
 use std::sync::mpsc::{self, Receiver};
@@ -303,7 +304,11 @@ pub fn calibrate(
     };
     let mut events = fewest;
     loop {
-        let outcome = run(events)?;
+        let mut outcome = run(events)?;
+        // One hiccup, such as the first touch of fresh memory, must not leave every round too short.
+        if outcome.elapsed >= length / 4 {
+            outcome = min_by_key(outcome, run(events)?, |outcome| outcome.elapsed);
+        }
         if outcome.elapsed >= length / 4 {
             let rate = outcome.events_per_second();
             return Ok((fewest.max((rate * length.as_secs_f64()) as u64), rate));

@@ -7,6 +7,7 @@ mod budget;
 mod every_kind;
 mod failures;
 mod fairness;
+mod flat_out;
 mod flushing;
 mod history;
 mod kinds;

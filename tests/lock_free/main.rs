@@ -6,6 +6,7 @@
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #![allow(unsafe_code, reason = "the tests need signals, the trap flag and fork")]
 
+mod leases;
 mod stepping;
 
 use std::alloc::System;
@@ -25,10 +26,11 @@ const STRIDE: u64 = if cfg!(debug_assertions) { 211 } else { 1 };
 const RESUMED_STRIDE: usize = if cfg!(debug_assertions) { 2999 } else { 13 };
 const WATCHDOG: Duration = Duration::from_secs(60);
 const POLICIES: [Overflow; 3] = [Block, DropNewest, DropOldest];
-/// Blocks have two slots, so every other post opens one.
 const CAPACITY: u64 = 4;
+/// The length of a block at that capacity.
+const BLOCK: u64 = 16;
 /// More than the table of blocks holds, so that the posts lap the suspended thread.
-const POSTS: u64 = 40;
+const POSTS: u64 = 10 * BLOCK;
 
 /// Copying a process is slower while other tests run in it.
 fn alone() -> MutexGuard<'static, ()> {
@@ -198,14 +200,56 @@ fn try_post_returns_during_vital_and_weighed_posts() {
 }
 
 #[test]
+fn a_budget_holds_while_a_thread_is_suspended_with_a_backlogs_lock() {
+    static ALIVE: AtomicU64 = AtomicU64::new(0);
+    struct Counted;
+    impl Drop for Counted {
+        fn drop(&mut self) {
+            ALIVE.fetch_sub(1, SeqCst);
+        }
+    }
+
+    const BUDGET: u64 = 2;
+    let (_alone, builder) = (alone(), Bus::builder().capacity(64));
+    let bus = builder.max_bytes(BUDGET as usize, |_| 1).build().unwrap();
+    let receiver = bus.listener("").overflow(DropNewest).subscribe().unwrap();
+    bus.start().unwrap();
+    let post = || {
+        ALIVE.fetch_add(1, SeqCst);
+        bus.try_post(Counted).unwrap();
+        ALIVE.load(SeqCst)
+    };
+    // This thread's first destructor allocates, which a frozen copy may be unable to.
+    (0..10).for_each(|_| _ = post());
+    let (most, checks) = (AtomicU64::new(0), AtomicU64::new(0));
+    let check = |step: u64| {
+        if step % STRIDE.min(29) == 0 {
+            let posts = || (0..40).map(|_| post() as u8).max().unwrap();
+            let alive = stepping::in_a_frozen_copy(WATCHDOG, posts);
+            most.fetch_max(alive.map_or(u64::MAX, u64::from), SeqCst);
+            checks.fetch_add(1, SeqCst);
+        }
+        true
+    };
+    stepping::during(&check, || receiver.stats());
+    assert!(checks.into_inner() > 10);
+    assert!(
+        (BUDGET..=3 * BUDGET).contains(&most.load(SeqCst)),
+        "{most:?}"
+    );
+}
+
+#[test]
 fn try_post_returns_during_receives() {
     let _alone = alone();
     for overflow in POLICIES {
         let (_bus, scene) = Scene::new();
+        // The second receive is from the next block.
+        scene.post(BLOCK - 1);
         let mut receiver = scene.subscribe(overflow);
         scene.post(if overflow == Block { 3 } else { 7 });
         scene.post_during(&format!("try_recv with {overflow:?}"), || {
-            for count in 1..=3 {
+            for count in BLOCK..BLOCK + 3 {
                 drop(receiver.try_recv());
                 scene.note_finished(overflow, count);
             }

@@ -14,6 +14,7 @@ pub type OnStep = &'static (dyn Fn(u64) -> bool + Sync);
 
 thread_local! {
     static STEPPING: Cell<Option<(OnStep, u64)>> = const { Cell::new(None) };
+    static NEXT_OPCODE: Cell<u8> = const { Cell::new(0) };
 }
 
 // The linker puts these around the program's own code.
@@ -26,6 +27,8 @@ extern "C" fn on_trap(_: i32, _: *mut libc::siginfo_t, context: *mut libc::c_voi
     // SAFETY: the kernel passes the interrupted thread's registers, and restores them from here.
     let registers = unsafe { &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs };
     let own_code = (&raw const __executable_start).addr()..(&raw const etext).addr();
+    // SAFETY: the thread is about to run this instruction, and code can be read.
+    NEXT_OPCODE.set(unsafe { *(registers[libc::REG_RIP as usize] as *const u8) });
     match STEPPING.get() {
         // The C library changes nothing that a post looks at, and its allocator can run for long.
         Some(_) if !own_code.contains(&(registers[libc::REG_RIP as usize] as usize)) => {}
@@ -47,6 +50,12 @@ pub fn begin(on_step: OnStep) {
     STEPPING.set(Some((on_step, 0)));
     // SAFETY: this changes only the trap flag, and there is a handler for its signal.
     unsafe { asm!("pushfq", "or qword ptr [rsp], {}", "popfq", const TRAP_FLAG) };
+}
+
+/// For `on_step`: whether the next instruction is an atomic read-modify-write.
+pub fn is_before_a_locked_instruction() -> bool {
+    const LOCK_PREFIX: u8 = 0xf0;
+    NEXT_OPCODE.get() == LOCK_PREFIX
 }
 
 pub fn end() {

@@ -48,6 +48,8 @@ pub struct Receiver<E> {
     filter: Option<Box<ReceiverFilter<E>>>,
     /// Every event that the reader has ready may be lent without another look.
     is_plain: bool,
+    /// It has no filter, and comes after no other listener.
+    takes_all: bool,
     wait: Wait,
     /// It is made at the first blocking call that has to wait.
     pace: Option<Box<Pace<E>>>,
@@ -72,10 +74,10 @@ impl<E> Receiver<E> {
         wait: Wait,
     ) -> Self {
         let consumer = Arc::clone(subscription.consumer());
+        let takes_all = filter.is_none() && !subscription.comes_after_others();
         Self {
-            is_plain: filter.is_none()
-                && !subscription.comes_after_others()
-                && consumer.overflow != Overflow::DropOldest,
+            is_plain: takes_all && consumer.overflow != Overflow::DropOldest,
+            takes_all,
             filter: filter.map(|wanted| Box::new(ReceiverFilter::new(wanted))),
             wait,
             pace: None,
@@ -254,9 +256,21 @@ impl<E> Receiver<E> {
 
     /// How many events can be lent without a look at the ring.
     #[inline(always)]
-    fn at_hand(&self, limit: usize) -> Option<usize> {
+    fn at_hand(&mut self, limit: usize) -> Option<usize> {
         let ready = self.subscription.as_ref()?.reader.ready();
-        (ready > 0 && self.is_plain).then(|| ready.min(limit.max(1)))
+        match self.is_plain {
+            true => (ready > 0).then(|| ready.min(limit.max(1))),
+            false => self.takes_all.then(|| self.resume(limit))?,
+        }
+    }
+
+    /// [`at_hand`](Self::at_hand) for a `DropOldest` receiver, which has let go of its events.
+    #[inline(never)]
+    fn resume(&mut self, limit: usize) -> Option<usize> {
+        let reader = &mut self.subscription.as_mut()?.reader;
+        let count = reader.resume().min(limit.max(1));
+        reader.begin(count);
+        (count > 0).then_some(count)
     }
 
     fn look(&mut self, limit: usize) -> Look {

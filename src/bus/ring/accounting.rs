@@ -38,7 +38,8 @@ impl Core {
         if consumer.overflow == Overflow::Block {
             return 0;
         }
-        let backlog = lock(&consumer.backlog);
+        let mut backlog = lock(&consumer.backlog);
+        self.fill_backlog(consumer, &mut backlog, position);
         let in_table = match consumer.overflow {
             Overflow::DropOldest => backlog.table_from.max(self.oldest_kept(consumer, position)),
             _ => backlog.table_from,

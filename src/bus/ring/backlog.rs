@@ -2,7 +2,7 @@
 //! moved on.
 //!
 //! A `DropNewest` listener reserves every block that it is going to read, before the events are
-//! posted. A listener that is detached gets the blocks that it has yet to read, and one that asks for
+//! posted (but see [`budget`](super::budget)). A listener that is detached gets the blocks that it has yet to read, and one that asks for
 //! the history gets those. Other listeners have none, and read straight from the table.
 
 use std::collections::VecDeque;
@@ -16,6 +16,8 @@ pub(super) struct Backlog {
     held: VecDeque<Held>,
     /// From this event on the listener reads from the table. `u64::MAX` if it never does.
     pub(super) table_from: u64,
+    /// While it is filled within a budget, each event before this one has been added or passed by.
+    pub(super) offered_until: Option<u64>,
     /// On a bus with a budget: how many leading blocks have been weighed, and the weight of all that are.
     weighed: usize,
     weight: u64,
@@ -35,12 +37,19 @@ impl Backlog {
         Self {
             held: VecDeque::new(),
             table_from: u64::MAX,
+            offered_until: None,
             weighed: 0,
             weight: 0,
         }
     }
 
-    pub(super) fn blocks(&self) -> usize {
+    /// Lets posts add events from `first` on, and up to `most` at a time without allocating.
+    pub(super) fn open_from(&mut self, first: u64, most: usize) {
+        self.offered_until = Some(first);
+        self.held.reserve(most.saturating_sub(self.len()));
+    }
+
+    pub(super) fn len(&self) -> usize {
         self.held.len()
     }
 
@@ -93,18 +102,13 @@ impl Backlog {
         if let Some(last) = self.held.back_mut() {
             last.events.end = last.events.end.min(end);
         }
-        self.table_from = u64::MAX;
+        (self.table_from, self.offered_until) = (u64::MAX, None);
     }
 
-    /// Weighs the events that have been posted before `position` since the last call, and lets go of
-    /// each that does not fit within `limit`.
-    pub(super) fn trim_to(&mut self, limit: u64, position: u64) {
+    /// Weighs the events that have not been weighed yet, and lets go of each that does not fit.
+    pub(super) fn trim_to(&mut self, limit: u64) {
         let mut index = self.weighed;
-        while let Some(held) = self
-            .held
-            .get_mut(index)
-            .filter(|held| held.events.start < position)
-        {
+        while let Some(held) = self.held.get_mut(index) {
             let new = held
                 .block
                 .block()

@@ -33,8 +33,8 @@ const EMPTY: u8 = 2;
 /// The slot is empty, and its event is in the log of vital events.
 const VITAL: u8 = 3;
 
-/// Drops the event at the pointer.
-pub(super) type Destructor = unsafe fn(*mut u8);
+/// [`drop_events`] for the ring's type.
+pub(super) type Destructor = unsafe fn(Block<'_>, &mut Range<usize>, bool);
 
 /// The size and the layout of a ring's blocks.
 #[derive(Clone, Copy)]
@@ -62,12 +62,6 @@ impl Geometry {
         let marks = STAMPS_OFFSET + 2 * len * size_of::<AtomicU8>();
         let marks = Layout::from_size_align(marks, align).ok()?;
         let (layout, events_offset) = marks.pad_to_align().extend(events).ok()?;
-        /// # Safety
-        /// `event` points to an `E` that is not used again.
-        unsafe fn drop_event<E>(event: *mut u8) {
-            // SAFETY: the caller's promise.
-            unsafe { event.cast::<E>().drop_in_place() }
-        }
         Some(Self {
             len,
             shift: len.ilog2(),
@@ -75,7 +69,7 @@ impl Geometry {
             layout: layout.pad_to_align(),
             events_offset,
             event_size: size_of::<E>(),
-            destructor: std::mem::needs_drop::<E>().then_some(drop_event::<E>),
+            destructor: std::mem::needs_drop::<E>().then_some(drop_events::<E>),
         })
     }
 
@@ -99,6 +93,11 @@ impl Geometry {
     #[inline(always)]
     pub(super) fn end_of_block(&self, sequence: u64) -> u64 {
         (sequence | self.mask as u64) + 1
+    }
+
+    /// The size of all a block's events.
+    pub(super) fn event_bytes(&self) -> usize {
+        self.len * self.event_size
     }
 
     /// Where a slot's event lies. The pointer may be used only while the block is in use.
@@ -324,37 +323,41 @@ impl<'a> Block<'a> {
 
     /// Whether nothing is left of a stamped slot's event.
     pub(super) fn is_empty(self, slot: usize) -> bool {
-        // Acquire: takes the destructor's effects from the Release in `drop_event`.
+        // Acquire: takes the destructor's effects from the Release in `drop_events`.
         self.states()[slot].load(Acquire) >= EMPTY
     }
+}
 
-    /// Drops a slot's event, unless it is gone or another thread is dropping it.
-    ///
-    /// # Safety
-    /// The caller has seen the slot stamped, and nobody reads its event any more. With `exclusive`,
-    /// no other thread calls this for the slot at the same time.
-    #[inline]
-    pub(super) unsafe fn drop_event(self, slot: usize, exclusive: bool) {
-        /// Marks the slot as empty even if the destructor panics.
-        struct Emptied<'a>(&'a AtomicU8);
-        impl Drop for Emptied<'_> {
-            fn drop(&mut self) {
-                // Release: hands the destructor's effects to the Acquire in `is_empty`.
-                self.0.store(EMPTY, Release);
-            }
+/// Drops the events in `slots` in order, but for those that are gone or that another thread is dropping.
+/// If a destructor panics, `slots` is left past its slot.
+///
+/// # Safety
+/// The block holds `E`s. The caller has seen the slots stamped, and nobody reads their events any more.
+/// With `exclusive`, no other thread calls this for any of them at the same time.
+unsafe fn drop_events<E>(block: Block<'_>, slots: &mut Range<usize>, exclusive: bool) {
+    /// Marks the slot as empty even if the destructor panics.
+    struct Emptied<'a>(&'a AtomicU8);
+    impl Drop for Emptied<'_> {
+        #[inline]
+        fn drop(&mut self) {
+            // Release: hands the destructor's effects to the Acquire in `is_empty`.
+            self.0.store(EMPTY, Release);
         }
+    }
 
-        let (Some(destructor), state) = (self.geometry.destructor, &self.states()[slot]) else {
-            return;
-        };
+    let (states, events) = (
+        block.states(),
+        block.geometry.event::<E>(block.pointer.as_ptr(), 0),
+    );
+    for slot in slots {
+        let state = &states[slot];
         // Relaxed: this only decides which thread drops the event.
         let claim = || state.compare_exchange(ALIVE, DROPPING, Relaxed, Relaxed);
         if state.load(Relaxed) == ALIVE && (exclusive || claim().is_ok()) {
             let _emptied = Emptied(state);
-            self.header().accesses.write(slot..slot + 1);
-            let offset = slot * self.geometry.event_size;
+            block.header().accesses.write(slot..slot + 1);
             // SAFETY: the slot holds an event, which nobody reads and no other thread drops.
-            unsafe { destructor(self.geometry.event(self.pointer.as_ptr(), offset)) };
+            unsafe { events.add(slot).drop_in_place() };
         }
     }
 }

@@ -10,7 +10,7 @@ use super::consumer::{Consumer, Kind, Plan};
 use super::cursors::Set;
 use super::store::OwnedBlockRef;
 use super::table::NotInstalled;
-use super::tail::NO_LISTENERS;
+use super::tail::{CLOSED, NO_LISTENERS};
 use super::vital::VitalLog;
 use super::{Core, Reader, Ring};
 use crate::bus::sync::{Mutex, MutexGuard, Statistic, lock};
@@ -138,7 +138,7 @@ impl Core {
             _ if kind != Kind::Threads || self.is_compact => 0,
             Overflow::Block => 0,
             Overflow::DropOldest => 1,
-            Overflow::DropNewest => self.geometry.number_of(self.depth) as usize + 1,
+            Overflow::DropNewest => (self.depth / self.segment) as usize + 1,
         }
     }
 
@@ -185,9 +185,10 @@ impl Core {
         });
         let cursor = &consumer.cursor;
         cursor.set_owner(Some(Arc::clone(&consumer)));
+        let is_weighed = overflow == Overflow::DropNewest && self.budget.is_some();
         match overflow {
             Overflow::Block => cursor.join(Set::Lossless),
-            Overflow::DropNewest if self.budget.is_some() => cursor.join(Set::Weighed),
+            _ if is_weighed => cursor.join(Set::Weighed),
             _ => {}
         }
         // A post that has not seen the cursor stays within a floor that lies before this position.
@@ -196,12 +197,15 @@ impl Core {
         let start = self.hold_history(&consumer, live_from.saturating_sub(history)..live_from);
         // SAFETY: it has read nothing yet, and never reads before its start.
         unsafe { cursor.set(start) };
+        if is_weighed {
+            lock(&consumer.backlog).open_from(live_from, consumer.depth as usize);
+        }
         let entry = Entry {
             consumer: Arc::clone(&consumer),
             start,
             end: None,
             needs_from: Some(start),
-            holds_until: (overflow == Overflow::DropNewest).then_some(live_from),
+            holds_until: (overflow == Overflow::DropNewest && !is_weighed).then_some(live_from),
             delivered_offset: start,
             skipped: 0,
             reported: 0,
@@ -231,7 +235,7 @@ impl Core {
         }
         // The newest first, so that posts can only take away the oldest.
         let held: Vec<_> = self
-            .blocks_of(history.clone())
+            .segments_of(history.clone())
             .rev()
             .map_while(|events| self.hold(events))
             .collect();
@@ -242,30 +246,29 @@ impl Core {
         start
     }
 
-    /// Cuts a range of events at the ends of blocks.
-    pub(super) fn blocks_of(
+    /// Cuts a range of events at the ends of segments.
+    pub(super) fn segments_of(
         &self,
         events: Range<u64>,
     ) -> impl DoubleEndedIterator<Item = Range<u64>> {
-        let geometry = self.geometry;
+        let shift = self.segment.trailing_zeros();
         let numbers = match events.is_empty() {
             true => 0..0,
-            false => geometry.number_of(events.start)..geometry.number_of(events.end - 1) + 1,
+            false => events.start >> shift..((events.end - 1) >> shift) + 1,
         };
         numbers.map(move |number| {
-            geometry.first_of(number).max(events.start)
-                ..geometry.first_of(number + 1).min(events.end)
+            (number << shift).max(events.start)..((number + 1) << shift).min(events.end)
         })
     }
 
     /// Takes a reference to the block of these events, if it is in the table.
-    fn hold(&self, events: Range<u64>) -> Option<(OwnedBlockRef, Range<u64>)> {
+    pub(super) fn hold(&self, events: Range<u64>) -> Option<(OwnedBlockRef, Range<u64>)> {
         let block = self.table.get(self.geometry.number_of(events.start))?;
         Some((OwnedBlockRef::new(&self.table.store, Some(block)), events))
     }
 
-    /// Gives a `DropNewest` consumer as many more blocks as it has room for. It has lost the events
-    /// that were posted after its earlier blocks ran out.
+    /// Gives a `DropNewest` consumer as many more segments as it has room for. It has lost the events
+    /// that were posted after its earlier ones ran out.
     pub(super) fn reserve_blocks(&self, consumer: &Consumer) {
         let mut consumers = self.consumers();
         let position = if self.has_started() {
@@ -293,16 +296,13 @@ impl Core {
         };
         let mut backlog = lock(&consumer.backlog);
         backlog.forget_before(consumer.cursor.get());
-        if let Some(budget) = self.budget() {
-            backlog.trim_to(budget, position);
-        }
-        // History that begins inside a block, and ends inside another, takes up two more.
-        let most = self.geometry.number_of(consumer.depth) as usize
-            + 2 * usize::from(consumer.depth > self.depth);
+        // History that begins inside a segment, and ends inside another, takes up two more.
+        let most =
+            (consumer.depth / self.segment) as usize + 2 * usize::from(consumer.depth > self.depth);
         let horizon = position + self.depth;
-        while backlog.blocks() < most && *until < horizon {
+        while backlog.len() < most && *until < horizon {
             let first = position.max(*until);
-            let events = first..self.geometry.end_of_block(first);
+            let events = first..(first + 1).next_multiple_of(self.segment);
             // SAFETY: `first` is less than the depth ahead of the position.
             let installed = unsafe { self.install(self.geometry.number_of(first)) };
             if matches!(installed, Err(NotInstalled::OutOfMemory)) {
@@ -351,7 +351,7 @@ impl Core {
         let mut consumers = self.consumers();
         let all = consumers.all();
         if consumers.end.is_none() {
-            let end = self.front.tail.close();
+            let end = self.front.tail.update(CLOSED, 0);
             // Release: as in `start`.
             self.started.store(true, Release);
             (consumers.end, consumers.attached) = (Some(end), 0);
@@ -387,10 +387,11 @@ impl Core {
                 };
                 let unread = backlog.table_from.max(consumer.cursor.get()).max(kept_from)..end;
                 let held = self
-                    .blocks_of(unread)
+                    .segments_of(unread)
                     .filter_map(|events| self.hold(events));
                 held.for_each(|(block, events)| backlog.push(block, events));
             }
+            self.fill_backlog(consumer, &mut backlog, end);
             backlog.cut_off_at(end);
             drop(backlog);
             entry.end = Some(end);

@@ -249,8 +249,9 @@ impl Cursors {
         loop {
             let group = link.get_or_init(|| Group::new(len));
             let taken = &group.sets[Set::Taken as usize];
-            // Acquire: takes the cursor from the Release in `OwnedCursor::leave`. It guards only
-            // atomics, so loom cannot see it.
+            // Acquire: takes the cursor from the Release in `OwnedCursor::leave`. Without it the last
+            // owner could leave the sleepers after the next had joined them. loom cannot see that,
+            // because it applies read-modify-writes in the order in which it runs them.
             let index = taken.load(Acquire).trailing_ones() as usize;
             if let Some(cursor) = group.cursors.get(index) {
                 taken.fetch_or(1 << index, Relaxed);
@@ -291,8 +292,9 @@ impl Cursors {
             let bits = &group.sets[set as usize];
             // Relaxed: the tail has published the sleepers, and a missed napper wakes by itself.
             if bits.load(Relaxed) != 0 {
-                // Acquire: takes the registration from the Release in `join`. It matters only if a
-                // read-modify-write can be reordered, so loom cannot see it.
+                // Acquire: takes the registration from the Release in `join`. Without it this could
+                // look for a late joiner's waker before that was registered. loom cannot see that,
+                // because it applies read-modify-writes in the order in which it runs them.
                 let members = group.members(bits.swap(0, Acquire));
                 members.for_each(|(_, cursor)| cursor.wake());
             }

@@ -18,10 +18,13 @@ mod backlog;
 mod block;
 mod budget;
 mod buffer;
+mod cache_trial;
 mod consumer;
 mod consumers;
 mod cursors;
+mod fence;
 mod post;
+mod poster;
 mod reader;
 mod room;
 mod slabs;
@@ -37,6 +40,7 @@ mod vital;
 mod window;
 
 use std::marker::PhantomData;
+use std::mem::needs_drop;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Weak};
@@ -44,19 +48,23 @@ use std::sync::{Arc, Weak};
 pub(crate) use accounting::Counts;
 pub(crate) use buffer::Buffer;
 pub(crate) use consumer::{Consumer, Kind, Plan};
-pub(crate) use post::{Events, Poster};
+pub(crate) use post::Events;
+pub(crate) use poster::Poster;
 pub(crate) use reader::{Next, Reader, Run};
 pub(crate) use room::{Priority, Refusal};
 pub(crate) use sole::Sole;
 
 use super::callback::BusId;
 use super::semaphore::Semaphore;
-use super::sync::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Mutex, Padded, Statistic};
+use super::sync::{
+    AtomicBool, AtomicU32, AtomicU64, AtomicUsize, IS_MODEL, Mutex, Padded, Statistic,
+};
 use super::wait::WaitList;
 use super::warnings::{SharedThrottle, Warnings};
 use super::{BuildError, MAX_CAPACITY, MAX_RING_BYTES};
 use block::Geometry;
 use budget::Budget;
+use cache_trial::CacheTrial;
 use consumers::Consumers;
 use cursors::Cursors;
 use slabs::Slabs;
@@ -67,6 +75,9 @@ use tail::Tail;
 
 /// The most events that a listener may be behind beyond its capacity, and the longest block.
 const MAX_SLACK: usize = 1024;
+/// Events without a destructor keep nothing alive, so their blocks can be this many times the slack. A
+/// small ring would otherwise spend most of its time on opening blocks.
+const SLACKS_IN_A_BLOCK: usize = if IS_MODEL { 2 } else { 8 };
 /// Large events get shorter blocks, because a stuck listener pins a whole one.
 const MAX_BLOCK_BYTES: usize = 64 << 10;
 /// The length of a block in a ring that is one of thousands.
@@ -109,11 +120,15 @@ pub(crate) struct Core {
     pub(crate) capacity: u64,
     /// How many events a listener may be behind: its capacity, and some slack.
     pub(crate) depth: u64,
+    /// The most events that a reader takes or reserves at a time: a block, but no more than the slack.
+    segment: u64,
     /// How many events are accepted before the start.
     early_limit: u64,
     pub(crate) history: u64,
     budget: Option<Budget>,
     is_compact: bool,
+    /// For a ring whose blocks are large enough to time.
+    cache_trial: Option<Box<Padded<CacheTrial>>>,
     started: AtomicBool,
     has_had_vital: AtomicBool,
     /// How many flushes are under way.
@@ -169,12 +184,14 @@ impl<E: Send + Sync + 'static> Ring<E> {
         let depth = early_limit + slack;
         let is_compact = topic.is_some();
         let (throttle, listing) = topic.map(|topic| (topic.throttle, topic.listing)).unzip();
+        let fitting = MAX_BLOCK_BYTES / size_of::<E>().max(1);
         let block_len = match budget {
             Some((0, _)) => return Err(BuildError::ZeroBudget),
             // A listener then pins exactly the events that it needs, whatever they weigh.
             Some(_) => 1,
             None if is_compact => slack.min(COMPACT_BLOCK_LEN),
-            None => power_of_two_within(MAX_BLOCK_BYTES / size_of::<E>().max(1), slack),
+            None if needs_drop::<E>() => power_of_two_within(fitting, slack),
+            None => power_of_two_within(fitting, MAX_SLACK.min(SLACKS_IN_A_BLOCK * slack)),
         };
         let window = (depth + history).div_ceil(block_len);
         let (blocks, growth) = match is_compact {
@@ -189,13 +206,15 @@ impl<E: Send + Sync + 'static> Ring<E> {
         let (budget, weigh) = budget
             .map(|(limit, weigh)| (Budget::new(limit), weigh))
             .unzip();
+        let is_timed = block_len * size_of::<E>() >= MAX_BLOCK_BYTES / 4;
+        let cache_trial = is_timed.then(|| Box::new(Padded::new(CacheTrial::new())));
         Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
             weigh,
             events: PhantomData,
             _listing: listing,
             core: Core {
                 front: Padded::new(Front {
-                    tail: Tail::new(),
+                    tail: Tail::new(!is_compact && budget.is_none()),
                     floor: AtomicU64::new(0),
                     laggard: AtomicUsize::new(0),
                     oldest_block: AtomicU64::new(0),
@@ -217,10 +236,12 @@ impl<E: Send + Sync + 'static> Ring<E> {
                 cursors: Cursors::default(),
                 capacity: capacity as u64,
                 depth: depth as u64,
+                segment: block_len.min(slack) as u64,
                 early_limit: early_limit as u64,
                 history: history as u64,
                 budget,
                 is_compact,
+                cache_trial,
                 started: AtomicBool::new(false),
                 has_had_vital: AtomicBool::new(false),
                 flushes: AtomicU32::new(0),

@@ -1,4 +1,4 @@
-//! Claiming slots and publishing events in them. Nothing here waits.
+//! The slow path of a post, which sees to flags, room and blocks. Nothing here waits.
 
 use std::mem::needs_drop;
 use std::ops::Range;
@@ -7,9 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::block::Block;
 use super::cursors::Set;
 use super::slot::Slot;
-use super::sys::AsymmetricFence;
 use super::table::NotInstalled;
-use super::tail::{CLOSED, NO_LISTENERS, SLEEPER, SOLE};
+use super::tail::{CLOSED, LEASED, NO_LISTENERS, POSITION, SLEEPER, SOLE};
 use super::{Core, Priority, Refusal, Ring};
 use crate::bus::callback::{Inside, contain};
 use crate::bus::sync::{IS_MODEL, spin_loop};
@@ -67,62 +66,6 @@ unsafe impl<E: Copy> Source<E> for &[E] {
 impl<E> Events<E> for Option<E> {}
 impl<E: Copy> Events<E> for &[E] {}
 
-/// A way into a ring: the shared one, or the sole poster's.
-pub(crate) trait Poster<E>: Copy {
-    fn ring(&self) -> &Ring<E>;
-
-    /// Posts an event if that takes nothing but a claim and a stamp, and otherwise hands it back.
-    fn post_fast(self, event: E) -> Result<(), E>;
-
-    /// Posts the first of `events` like that, and returns how many.
-    fn post_run_fast(self, events: &mut impl Events<E>) -> usize;
-
-    /// Posts at least the first of `events`, which weighs `weight`, and returns how many.
-    fn post_run(
-        self,
-        events: &mut impl Events<E>,
-        weight: u64,
-        priority: Priority,
-    ) -> Result<usize, Refusal>;
-}
-
-impl<E> Poster<E> for &Ring<E> {
-    #[inline(always)]
-    fn ring(&self) -> &Ring<E> {
-        self
-    }
-
-    #[inline(always)]
-    fn post_fast(self, event: E) -> Result<(), E> {
-        let Some((slot, _)) = self.claim_fast(1) else {
-            return Err(event);
-        };
-        // SAFETY: the ring holds `E`s, and the slot has just been claimed.
-        unsafe { slot.publish(event) };
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn post_run_fast(self, events: &mut impl Events<E>) -> usize {
-        let Some((first, count)) = self.claim_fast(events.len()) else {
-            return 0;
-        };
-        // SAFETY: the ring holds `E`s, and the slots have just been claimed, no more than the events.
-        unsafe { move_in(first, count, events) };
-        count
-    }
-
-    fn post_run(
-        self,
-        events: &mut impl Events<E>,
-        weight: u64,
-        priority: Priority,
-    ) -> Result<usize, Refusal> {
-        // SAFETY: no fence is given.
-        unsafe { self.post_slowly(events, weight, priority, None) }
-    }
-}
-
 /// # Safety
 /// The ring holds `E`s, and the caller has claimed `count` slots from `first` on. There is an event
 /// for each.
@@ -134,23 +77,6 @@ pub(super) unsafe fn move_in<E>(first: Slot<E>, count: usize, events: &mut impl 
 }
 
 impl<E> Ring<E> {
-    /// Claims up to `wanted` slots, if they are below the limit and no flag is set.
-    #[inline(always)]
-    fn claim_fast(&self, wanted: usize) -> Option<(Slot<E>, usize)> {
-        let (tail, geometry) = (&self.front.tail, &self.geometry);
-        let (position, limit) = (tail.expected(), tail.limit());
-        if position >= limit {
-            return None;
-        }
-        let count = (limit - position).min(wanted as u64) as usize;
-        // Below the limit the block has been installed, and it leaves the table only after the position
-        // has left it. So if the claim succeeds, this is the right block, and the slots lie within it.
-        let block = self.table.peek(geometry.number_of(position));
-        let first = Slot::at(geometry, block, geometry.slot_of(position));
-        // SAFETY: as just said, and a word below the limit has no flag.
-        unsafe { tail.claim(position, 0, count) }.then_some((first, count))
-    }
-
     /// What an event weighs, or 0 on a bus without a budget. This calls the user's function.
     pub(crate) fn weigh(&self, events: &impl Events<E>) -> u64 {
         match (&self.budget, &self.weigh, events.events().first()) {
@@ -159,19 +85,18 @@ impl<E> Ring<E> {
         }
     }
 
-    /// # Safety
-    /// With `alone`, the caller is the sole poster, and that is its fence.
+    /// Posts at least the first of `events`. Returns how many, and whether it met a rival or a sleeper.
     #[inline(never)]
-    pub(super) unsafe fn post_slowly(
+    pub(super) fn post_slowly(
         &self,
         events: &mut impl Events<E>,
         weight: u64,
         priority: Priority,
-        alone: Option<AsymmetricFence>,
-    ) -> Result<usize, Refusal> {
+        is_sole: bool,
+    ) -> Result<(usize, bool), Refusal> {
         assert!(events.len() > 0, "a post has an event");
-        // SAFETY: the caller's promise.
-        let claim = unsafe { self.claim(events.len(), weight, priority, alone) }?;
+        let claim = self.claim(events.len(), weight, priority, is_sole)?;
+        let was_disturbed = claim.after.was_contended || claim.after.wakes_sleepers;
         let (block, slots) = (claim.block, claim.slots.clone());
         let count = slots.len();
         // A destructor's posts are left in the ring, so that dropping them cannot recurse.
@@ -186,7 +111,7 @@ impl<E> Ring<E> {
             };
             // SAFETY: the claim is this ring's.
             unsafe { self.finish(claim.after) };
-            return Ok(count);
+            return Ok((count, was_disturbed));
         }
         // SAFETY: the slots have been claimed, and no listener is owed them.
         unsafe { block.publish_empty(slots, false) };
@@ -200,7 +125,7 @@ impl<E> Ring<E> {
             contain(|| drop(event))
                 .unwrap_or_else(|panic| self.warnings.destructor_panicked(panic));
         }
-        Ok(count)
+        Ok((count, was_disturbed))
     }
 }
 
@@ -232,27 +157,29 @@ impl AfterPost {
 
 impl Core {
     /// Claims from one slot to `wanted`. The first of them is for an event that weighs `weight`.
-    ///
-    /// # Safety
-    /// With `alone`, the caller is the sole poster, and that is its fence.
-    pub(super) unsafe fn claim(
+    pub(super) fn claim(
         &self,
         wanted: usize,
         weight: u64,
         priority: Priority,
-        alone: Option<AsymmetricFence>,
+        is_sole: bool,
     ) -> Result<Claim<'_>, Refusal> {
         let (tail, geometry) = (&self.front.tail, &self.geometry);
         let mut was_contended = tail.peek() < tail.limit();
         loop {
-            let mut word = tail.load();
+            let word = tail.load();
             if word & CLOSED != 0 {
                 return Err(Refusal::Stopped);
-            } else if word & SOLE != 0 && alone.is_none() {
+            } else if word & SOLE != 0 && !is_sole {
                 return Err(Refusal::SolePoster);
             }
-            let position = tail.position_at(word);
+            let position = word & POSITION;
             let room = self.room_at(position, priority)?;
+            if word & LEASED != 0 {
+                tail.revoke_lease();
+                was_contended = true;
+                continue;
+            }
             // SAFETY: the position has reached this block.
             let block = match unsafe { self.install(geometry.number_of(position)) } {
                 Ok(block) => block,
@@ -266,16 +193,8 @@ impl Core {
             if let Some(budget) = &self.budget {
                 self.charge(budget, weight, priority)?;
             }
-            let is_claimed = match alone {
-                // SAFETY: the flags have been checked, and the slots end with the installed block.
-                None => unsafe { tail.claim(word, word & SLEEPER, count) },
-                // SAFETY: the caller's promise, and the slots end with the installed block.
-                Some(fence) => unsafe {
-                    word = tail.claim_alone(end, fence);
-                    tail.settle_alone(word, end)
-                },
-            };
-            if !is_claimed {
+            // SAFETY: the flags have been checked, and the slots end with the installed block.
+            if !unsafe { tail.claim(word, word & SLEEPER, count) } {
                 self.budget.iter().for_each(|budget| budget.refund(weight));
                 was_contended = true;
                 continue;
@@ -310,8 +229,8 @@ impl Core {
         if after.wakes_sleepers {
             self.wake_sleepers();
         }
-        if let Some(budget) = &self.budget {
-            self.weigh_backlogs(budget, after.may_wait);
+        if self.budget.is_some() {
+            self.fill_backlogs(after.may_wait);
         }
         if after.end >= self.front.tail.limit() {
             // SAFETY: the claim moved this ring's tail to `end`.
@@ -322,7 +241,7 @@ impl Core {
         }
     }
 
-    pub(super) fn wake_sleepers(&self) {
+    fn wake_sleepers(&self) {
         // Relaxed: these only decide how listeners wait.
         if self.rear.nappers.load(Relaxed) < CROWD {
             return self.cursors.wake(Set::Asleep);

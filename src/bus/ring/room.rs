@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::Core;
 use super::cursors::{Cursor, Set};
-use super::tail::CLOSED;
+use super::tail::{CLOSED, POSITION};
 use crate::bus::semaphore::Permits;
 
 /// Why nothing was posted.
@@ -20,6 +20,8 @@ pub(crate) enum Refusal {
     NotStarted,
     /// The lossless listener with this name has no room.
     Full(Arc<str>),
+    /// The same, for a post that goes on to wait. Getting the name would disturb that listener.
+    Wait,
     /// The dropping listener with this name holds all the vital events that it may.
     FullOfVital(Arc<str>),
     SolePoster,
@@ -117,7 +119,7 @@ impl Core {
             let room = room_behind(&laggard);
             if position < room.end {
                 return Ok(room);
-            } else if let Some(refusal) = self.refuse_for(laggard, position) {
+            } else if let Some(refusal) = self.refuse_for(laggard, position, priority) {
                 return Err(refusal);
             }
         }
@@ -143,16 +145,31 @@ impl Core {
     }
 
     /// Names a full listener, and ends the naps. `None` means that it has moved or left meanwhile.
-    pub(super) fn refuse_for(&self, laggard: Laggard<'_>, position: u64) -> Option<Refusal> {
+    pub(super) fn refuse_for(
+        &self,
+        laggard: Laggard<'_>,
+        position: u64,
+        priority: Priority,
+    ) -> Option<Refusal> {
         let Laggard { cursor, start } = laggard;
         self.cursors.wake(Set::Napping);
+        let lag = position.saturating_sub(start);
+        if priority != Priority::Immediate && cursor.note_lag(0) >= lag {
+            return Some(Refusal::Wait);
+        }
         let name = cursor.with_owner(|owner| {
             (cursor.backlog_start() == start).then(|| {
-                cursor.note_lag(position.saturating_sub(start));
+                cursor.note_lag(lag);
                 Arc::clone(&owner.name)
             })
         });
         name.flatten().map(Refusal::Full)
+    }
+
+    /// The name of the lossless listener that is furthest behind.
+    pub(crate) fn slowest_listener(&self) -> Option<Arc<str>> {
+        let laggard = self.find_laggard(self.position())?;
+        laggard.cursor.with_owner(|owner| Arc::clone(&owner.name))
     }
 
     /// Wakes as many of the waiting posts as fit, in their order. If any is left, the listener that
@@ -188,7 +205,7 @@ impl Core {
 
     fn has_room_for(&self, permits: Permits) -> Result<(), Laggard<'_>> {
         let word = self.front.tail.load();
-        let position = self.front.tail.position_at(word);
+        let position = word & POSITION;
         let fits = |floor: u64| position + permits.count <= floor + self.depth;
         // Posts are also woken to be told that the bus has stopped.
         if word & CLOSED != 0 {
@@ -201,7 +218,7 @@ impl Core {
                 .map_or(Ok(()), Err)?;
         }
         self.budget.as_ref().map_or(Ok(()), |budget| {
-            self.free_weight(budget, permits.weight).map(drop)
+            self.free_weight(budget, permits.weight, true).map(drop)
         })
     }
 }

@@ -5,7 +5,7 @@
 
 use std::alloc::Layout;
 use std::ptr::{NonNull, null_mut};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::block::{Geometry, Header};
 use super::sys::Memory;
@@ -69,15 +69,15 @@ impl Slabs {
     /// Returns a slab, which it allocates if no other thread has.
     fn allocate(&self, slab: usize) -> Option<NonNull<u8>> {
         let entry = self.slabs.get(slab)?;
-        // Acquire and Release: the allocation comes before any thread's use of it. Slabs are plain
-        // memory, so loom cannot see this pair.
+        // Acquire: takes the slab from the Release below.
         if let Some(existing) = NonNull::new(entry.load(Acquire)) {
             return Some(existing);
         }
         let (layout, memory) = self.describe(slab)?;
         let new = memory.allocate(layout)?;
-        // As above, loom cannot see this.
-        match entry.compare_exchange(null_mut(), new.as_ptr(), AcqRel, Acquire) {
+        // Release: the allocation comes before any thread's use of it. The winner has read only null,
+        // and so has nothing to acquire. The loser acquires the winner's slab.
+        match entry.compare_exchange(null_mut(), new.as_ptr(), Release, Acquire) {
             Ok(_) => Some(new),
             Err(existing) => {
                 // SAFETY: it was allocated just above, and never shared.

@@ -1,5 +1,6 @@
 //! Writing events into claimed slots.
 
+use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Release;
 
 use super::block::{Geometry, Header};
@@ -7,7 +8,7 @@ use super::sys::{CACHE_LINE, prefetch};
 use crate::bus::sync::{AtomicU8, IS_MODEL};
 
 /// Far enough ahead for a cache line to cross the machine before a post needs it.
-pub(super) const PREFETCH_BYTES: usize = 1024;
+pub(super) const PREFETCH_BYTES: usize = 2048;
 /// The most of one event that is fetched ahead. The processor streams the rest of a larger one.
 const PREFETCH_LIMIT: usize = 512;
 /// The longest run that one stamp can stand for.
@@ -32,6 +33,13 @@ impl<E> Clone for Slot<E> {
 impl<E> Copy for Slot<E> {}
 
 impl<E> Slot<E> {
+    pub(super) const NOWHERE: Self = Self {
+        event: null_mut(),
+        stamp: null_mut(),
+        block: null_mut(),
+        index: 0,
+    };
+
     #[inline(always)]
     pub(super) fn at(geometry: &Geometry, block: *mut Header, index: usize) -> Self {
         Self {
@@ -39,6 +47,16 @@ impl<E> Slot<E> {
             stamp: Geometry::stamp(block, index),
             block,
             index,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn cast<F>(self) -> Slot<F> {
+        Slot {
+            event: self.event.cast(),
+            stamp: self.stamp,
+            block: self.block,
+            index: self.index,
         }
     }
 
@@ -83,7 +101,7 @@ impl<E> Slot<E> {
             self.stamp_run(count);
         }
         // Runs are written much faster than single events are, so they look further ahead.
-        self.prefetch_ahead(count, 4 * PREFETCH_BYTES);
+        self.prefetch_ahead(count, 2 * PREFETCH_BYTES);
     }
 
     /// # Safety

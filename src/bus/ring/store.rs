@@ -86,9 +86,10 @@ impl Store {
     pub(super) unsafe fn try_reference(&self, block: NonNull<Header>) -> Option<BlockRef<'_>> {
         // SAFETY: a header lives as long as its store.
         let references = unsafe { &block.as_ref().references };
-        // Acquire: takes the cleared block from the Release in `take`.
+        // Acquire: takes the cleared block from the Release in `take`. With no reference left, takes the
+        // news of the eviction from the Release in `release`, so that a reader finds its gap.
         let counted =
-            references.fetch_update(Acquire, Relaxed, |count| (count > 0).then(|| count + 1));
+            references.fetch_update(Acquire, Acquire, |count| (count > 0).then(|| count + 1));
         counted.ok().map(|_| BlockRef { store: self, block })
     }
 
@@ -249,16 +250,18 @@ impl Store {
 /// Drops the events in `slots` in order. A destructor's panic does not stop the others.
 ///
 /// # Safety
-/// As for [`Block::drop_event`], for each slot.
+/// As for a [`Destructor`](super::block::Destructor).
 pub(super) unsafe fn drop_events(
     block: Block<'_>,
     mut slots: Range<usize>,
     exclusive: bool,
     on_panic: OnPanic<'_>,
 ) {
+    let Some(destructor) = block.geometry.destructor else {
+        return;
+    };
     // SAFETY: the caller's promise. After a panic, `slots` is past the slot that panicked.
-    let drop_one = |slot| unsafe { block.drop_event(slot, exclusive) };
-    while let Err(panic) = contain(|| slots.by_ref().for_each(drop_one)) {
+    while let Err(panic) = contain(|| unsafe { destructor(block, &mut slots, exclusive) }) {
         on_panic(panic);
     }
 }

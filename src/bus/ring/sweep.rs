@@ -177,7 +177,7 @@ impl Core {
         }
         let (store, _inside) = (&self.table.store, Inside::destructors(self.id()));
         for events in
-            self.blocks_of(unneeded.events.start.max(self.oldest_event())..unneeded.events.end)
+            self.segments_of(unneeded.events.start.max(self.oldest_event())..unneeded.events.end)
         {
             if let Some(block) = self.table.get(self.geometry.number_of(events.start)) {
                 // SAFETY: nobody needed these events under the lock, and needs only begin later.

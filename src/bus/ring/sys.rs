@@ -1,11 +1,9 @@
-//! What the ring asks of the kernel and the processor: pages, an asymmetric fence, and prefetches.
+//! What the ring asks of the kernel and the processor: pages, stores and prefetches.
 
 use std::alloc::Layout;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::compiler_fence;
 
-use crate::bus::sync::{AtomicU64, IS_MODEL, fence};
+use crate::bus::sync::{AtomicU64, IS_MODEL};
 
 pub(super) const CACHE_LINE: usize = 64;
 
@@ -54,57 +52,6 @@ impl Memory {
         } else {
             // SAFETY: the caller's promise.
             unsafe { std::alloc::dealloc(memory.as_ptr(), layout) };
-        }
-    }
-}
-
-/// A pair of sequentially consistent fences whose cost falls on the side that runs rarely.
-///
-/// On Linux the heavy side has the kernel interrupt the program's running threads (`membarrier`), so
-/// the light side only has to restrain the compiler. Elsewhere both sides are ordinary fences.
-#[derive(Clone, Copy)]
-pub(super) struct AsymmetricFence {
-    pub(super) uses_kernel: bool,
-}
-
-/// `MEMBARRIER_CMD_PRIVATE_EXPEDITED`, and the command that a process has to give once before it.
-const BARRIER: i32 = 1 << 3;
-const REGISTER: i32 = 1 << 4;
-
-fn membarrier(command: i32) -> bool {
-    #[cfg(target_os = "linux")]
-    // SAFETY: this system call takes no pointer and changes no memory.
-    let done = unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 };
-    #[cfg(not(target_os = "linux"))]
-    let done = command == 0;
-    done
-}
-
-impl AsymmetricFence {
-    pub(super) fn new() -> Self {
-        Self {
-            uses_kernel: !IS_MODEL && membarrier(REGISTER) && membarrier(BARRIER),
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn light(self) {
-        if self.uses_kernel {
-            // The kernel supplies the processor's fence, so loom cannot see this one.
-            compiler_fence(SeqCst);
-        } else {
-            // SeqCst: pairs with the fence in `heavy`.
-            fence(SeqCst);
-        }
-    }
-
-    pub(super) fn heavy(self) {
-        // SeqCst: pairs with the fence in `light`.
-        fence(SeqCst);
-        if self.uses_kernel && !membarrier(BARRIER) {
-            // Without the fence a listener could read an event that is being dropped.
-            eprintln!("flintbus: membarrier was forbidden while a sole poster relied on it");
-            std::process::abort();
         }
     }
 }
@@ -179,4 +126,30 @@ pub(super) fn prefetch<const FOR_WRITING: bool>(address: *const u8) {
     #[cfg(all(target_arch = "aarch64", not(miri)))]
     hint!("prfm pstl1keep, [{}]", "prfm pldl1keep, [{}]");
     let _ = address;
+}
+
+/// Has every cache give up the lines of `bytes` bytes from `start` on, if the processor can do that fast.
+///
+/// # Safety
+/// The program may read that memory. It need not be initialised, and other threads may be using it.
+pub(super) unsafe fn flush_from_caches(start: *const u8, bytes: usize) {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    {
+        use std::arch::x86_64::{__cpuid_count, __get_cpuid_max};
+        use std::sync::LazyLock;
+
+        #[allow(unused_unsafe, reason = "these calls are unsafe in older Rust")]
+        // SAFETY: every x86-64 processor has `cpuid`, and this asks only for a leaf that it has.
+        static HAS_CLFLUSHOPT: LazyLock<bool> = LazyLock::new(|| unsafe {
+            __get_cpuid_max(0).0 >= 7 && __cpuid_count(7, 0).ebx >> 23 & 1 != 0
+        });
+        for offset in (0..if *HAS_CLFLUSHOPT { bytes } else { 0 }).step_by(CACHE_LINE) {
+            let line = start.wrapping_add(offset);
+            // SAFETY: the processor has the instruction, which changes no memory, and the caller's promise.
+            unsafe {
+                std::arch::asm!("clflushopt [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+            };
+        }
+    }
+    let _ = (start, bytes);
 }

@@ -32,6 +32,7 @@ fn awaiting(lap: u64) -> *mut Header {
     std::ptr::without_provenance_mut((lap as usize) << 1 | 1)
 }
 
+#[inline]
 fn block_in(entry: *mut Header) -> Option<NonNull<Header>> {
     NonNull::new(entry).filter(|_| entry.addr() & 1 == 0)
 }
@@ -66,6 +67,7 @@ impl Table {
         self.entry(number).load(Relaxed)
     }
 
+    #[inline]
     fn load(&self, number: u64) -> *mut Header {
         // Acquire: takes the block from the Release in `install`, or the news that it is past from
         // the Release in `remove`.
@@ -74,6 +76,7 @@ impl Table {
 
     /// The `first` of the block that was just seen in an entry, if it is still there. A block can have
     /// the right `first` and yet not be in the table, since threads race to install one.
+    #[inline]
     fn holds(&self, number: u64, block: NonNull<Header>) -> Option<u64> {
         // SAFETY: a header lives as long as its store.
         let header = unsafe { block.as_ref() };

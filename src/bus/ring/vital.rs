@@ -87,8 +87,8 @@ impl<E: Send + Sync + 'static> Ring<E> {
         assert!(event.is_some(), "a post has an event");
         // Relaxed: the claim publishes it.
         self.has_had_vital.store(true, Relaxed);
-        // SAFETY: no fence is given.
-        let mut claim = unsafe { self.claim(1, weight, priority, None) }?;
+        self.front.tail.give_up_own_lease();
+        let mut claim = self.claim(1, weight, priority, false)?;
         claim.after.was_contended = false;
         place.write(event.take().expect("it was there just now"));
         consumers.vital.weight += weight;

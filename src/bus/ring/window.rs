@@ -8,9 +8,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::Core;
 use super::block::{Block, Header};
+use super::cache_trial::CacheTrial;
 use super::cursors::Set;
 use super::slot::PREFETCH_BYTES;
-use super::sys::{CACHE_LINE, prefetch};
+use super::sys::{CACHE_LINE, flush_from_caches, prefetch};
 use super::table::NotInstalled;
 use crate::bus::callback::Inside;
 
@@ -112,7 +113,7 @@ impl Core {
             // SAFETY: the position has reached this block, and it has been installed.
             unsafe { self.front.tail.set_limit(limit) };
             if !self.is_compact && !self.table.looks_installed(number + 1) {
-                // SAFETY: it is one block ahead of the position, and a window is at least two.
+                // SAFETY: it is one block ahead of the position, and a window is at least one.
                 if let Ok(next) = unsafe { self.install(number + 1) } {
                     self.prefetch_block(next);
                 }
@@ -125,6 +126,26 @@ impl Core {
         let events = self.geometry.event::<u8>(block.as_ptr(), 0);
         for offset in (0..PREFETCH_BYTES.min(self.geometry.layout.size())).step_by(CACHE_LINE) {
             prefetch::<true>(events.wrapping_add(offset));
+        }
+    }
+
+    /// Flushes the block after the one at `position` from the caches, if that has proved to be faster.
+    pub(super) fn consider_cache_flush(&self, position: u64) {
+        let (number, bytes) = (
+            self.geometry.number_of(position),
+            self.geometry.event_bytes(),
+        );
+        let is_faster = |trial: &CacheTrial| trial.should_flush(number, bytes as u64);
+        if self
+            .cache_trial
+            .as_ref()
+            .is_some_and(|trial| is_faster(trial))
+        {
+            if let Some(next) = self.table.get(number + 1) {
+                let events = self.geometry.event::<u8>(next.block().pointer.as_ptr(), 0);
+                // SAFETY: these are the block's events.
+                unsafe { flush_from_caches(events, bytes) };
+            }
         }
     }
 

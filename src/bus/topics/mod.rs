@@ -132,7 +132,7 @@ where
         K: Borrow<Q>,
     {
         match self.directory.find(key) {
-            Ok(Some(ring)) => post(&*ring, event, timeout),
+            Ok(Some(ring)) => post(ring.lock_free_poster(), event, timeout),
             Ok(None) => Ok(()),
             Err(why) => Err(PostError { event, why }),
         }

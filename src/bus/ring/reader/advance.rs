@@ -35,6 +35,9 @@ impl<E> Reader<E> {
         {
             // SAFETY: no run is on loan, and the reader is past these events.
             unsafe { self.cursor().set(self.next) };
+            if self.pins_briefly {
+                self.unpin_until_resumed();
+            }
         } else {
             self.advance_and_report();
         }

@@ -9,15 +9,13 @@ use std::time::{Duration, Instant};
 
 use super::Reader;
 use crate::bus::Overflow;
+use crate::bus::pace::FLAT_OUT_GAP;
 use crate::bus::ring::sweep::Extent;
 use crate::bus::ring::{Consumer, Core, Kind};
 use crate::bus::sync::now;
 
 /// Checkpoints are about this far apart.
 const INTERVAL: Duration = Duration::from_micros(100);
-/// When events come closer together than this, the reader leaves dropping them to the posters. Memory
-/// that is freed on the core that allocates it spares that core a cache miss for each event.
-const STREAM_GAP: Duration = Duration::from_nanos(500);
 /// A stream counts as over once it has been slow for this long. A reader can lose its core for less.
 const STREAM_ENDS_AFTER: Duration = Duration::from_millis(4);
 
@@ -30,6 +28,8 @@ pub(super) struct Checkpoints {
     last: (u64, Instant),
     /// The ring's position and the time, when it was last judged whether events come in a stream.
     judged: (u64, Instant),
+    /// In a stream the reader leaves dropping the events to the posters. Memory that is freed on the
+    /// core that allocates it spares that core a cache miss for each event.
     pub(super) is_streaming: bool,
     /// The reader has swept the events before this one.
     pub(super) swept: u64,
@@ -78,7 +78,7 @@ impl Checkpoints {
             nanos_since(self.judged.1),
         );
         let is_quick =
-            |nanos: u64, events: u64| nanos / events.max(1) < STREAM_GAP.as_nanos() as u64;
+            |nanos: u64, events: u64| nanos / events.max(1) < FLAT_OUT_GAP.as_nanos() as u64;
         let is_streaming = is_quick(elapsed, events) || is_quick(waited, arrived);
         if is_streaming || !self.is_streaming || waited > STREAM_ENDS_AFTER.as_nanos() as u64 {
             (self.is_streaming, self.judged) = (is_streaming, (posted, time));

@@ -87,6 +87,7 @@ impl<E> Reader<E> {
             );
         }
         let end = self.scanned.min(self.block_end).min(self.end);
+        let end = end.min(self.next + self.ring.segment);
         if end <= self.next {
             return Next::Nothing;
         }
@@ -117,16 +118,17 @@ impl<E> Reader<E> {
             self.block.set(Some(block));
             self.block_end = ring.geometry.end_of_block(next);
         } else {
-            if self.consumer.overflow == Overflow::DropNewest {
+            if self.consumer.overflow == Overflow::DropNewest && ring.budget.is_none() {
                 ring.reserve_blocks(&self.consumer);
             }
-            let mut backlog = lock(&self.consumer.backlog);
+            let (horizon, mut backlog) = (self.horizon(), lock(&self.consumer.backlog));
+            ring.fill_backlog(&self.consumer, &mut backlog, horizon);
             backlog.forget_before(self.cursor().get());
             let held = backlog.first_from(next);
             let kept_from = held.as_ref().map(|held| held.events.start);
             let Some(held) = held.filter(|held| held.events.start <= next) else {
                 drop(backlog);
-                let kept_from = kept_from.unwrap_or(self.table_from).min(self.horizon());
+                let kept_from = kept_from.unwrap_or(self.table_from).min(horizon);
                 return Some(if next < kept_from {
                     self.lost_until(kept_from)
                 } else {

@@ -2,11 +2,15 @@
 //!
 //! After a gap it stands at the oldest event, which is the next to be lost. While posts go on it would
 //! find nothing but gaps there. So a listener reserves that event. A receiver may pin nothing between
-//! two calls, and skips further ahead instead.
+//! two calls, and skips further ahead instead. It does so too while posts outrun it flat out, since
+//! its looks at the position would slow them.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Next, Reader};
+use crate::bus::ring::slot::PREFETCH_BYTES;
+use crate::bus::ring::sys::prefetch;
+use crate::bus::sync::IS_MODEL;
 
 /// After this many gaps with no event between them, a receiver's next one is made longer.
 const GAPS_BEFORE_HEADROOM: u32 = 2;
@@ -14,6 +18,32 @@ const GAPS_BEFORE_HEADROOM: u32 = 2;
 const HEADROOM: u64 = 16;
 
 impl<E> Reader<E> {
+    /// Lets go of the block between two receives, but remembers how many more of its events are ready.
+    #[inline]
+    pub(super) fn unpin_until_resumed(&mut self) {
+        self.resumable = std::mem::replace(&mut self.ready, self.next);
+        self.block.set(None);
+        self.block_end = self.next;
+    }
+
+    /// Makes those events ready again, unless something has happened meanwhile. Returns how many.
+    #[inline]
+    pub(crate) fn resume(&mut self) -> usize {
+        let (ring, end) = (&*self.ring, std::mem::take(&mut self.resumable));
+        if self.next < end && self.next >= self.table_from && self.lapped_until().is_none() {
+            let block = ring.table.get(ring.geometry.number_of(self.next));
+            if block.is_some() && !self.cursor().has_control() {
+                // A number is installed only once, so this is the block that `origin` points into.
+                self.block.set(block);
+                // Counting references stalls the processor, so it would not look ahead by itself.
+                let event = self.origin.wrapping_add(self.next as usize);
+                prefetch::<false>(event.cast::<u8>().wrapping_add(PREFETCH_BYTES));
+                (self.ready, self.block_end) = (end, ring.geometry.end_of_block(self.next));
+            }
+        }
+        self.ready()
+    }
+
     /// Where the gap ends, if the next event has been lost.
     #[inline]
     pub(super) fn lapped_until(&self) -> Option<u64> {
@@ -50,10 +80,14 @@ impl<E> Reader<E> {
         let is_starving = self.pins_briefly
             && self.gaps_in_a_row.0 == self.next
             && self.gaps_in_a_row.1 >= GAPS_BEFORE_HEADROOM;
+        let (last_gap_end, gaps) = self.gaps_in_a_row;
+        let is_outrun = self.pins_briefly && gaps > 0 && self.next < last_gap_end + kept;
         // Headroom is of use only while posts go on, and none would outlast those of a whole ring.
-        match is_starving && self.end == u64::MAX && lost < kept {
-            true => oldest + (HEADROOM * lost).min(kept - 1),
-            false => oldest,
+        match lost {
+            _ if lost == 0 || lost >= kept || self.end != u64::MAX => oldest,
+            _ if is_outrun && !IS_MODEL && self.ring.has_a_streaming_poster() => oldest + kept / 2,
+            _ if is_starving => oldest + (HEADROOM * lost).min(kept - 1),
+            _ => oldest,
         }
     }
 

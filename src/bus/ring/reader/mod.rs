@@ -67,6 +67,8 @@ pub(crate) struct Reader<E> {
     loses_oldest: bool,
     /// It lets go of its block between two receives.
     pins_briefly: bool,
+    /// What `ready` was when it did.
+    resumable: u64,
     /// Where its last gap ended, and how many gaps had no event between them.
     gaps_in_a_row: (u64, u32),
     checkpoints: Checkpoints,
@@ -107,6 +109,7 @@ impl<E> Reader<E> {
             table_from: u64::MAX,
             loses_oldest,
             pins_briefly: loses_oldest && consumer.kind == Kind::Receiver,
+            resumable: 0,
             gaps_in_a_row: (next, 0),
             checkpoints: Checkpoints::new(&ring, &consumer),
             loans: VecDeque::new(),
@@ -172,7 +175,7 @@ impl<E> Reader<E> {
     /// Whether the last look stopped at a slot that is yet to be written, rather than at a block's end.
     #[inline]
     pub(crate) fn is_at_the_front(&self) -> bool {
-        self.next == self.ready && self.next < self.block_end
+        self.next >= self.scanned && self.next < self.block_end
     }
 
     /// Learns of a start, a detach, a stop or being given up on.
@@ -190,8 +193,7 @@ impl<E> Reader<E> {
 
     #[inline]
     fn plan_plain_moves(&mut self) {
-        let is_plain = !self.pins_briefly && self.loans.is_empty();
-        self.plain_until = if is_plain {
+        self.plain_until = if self.loans.is_empty() {
             self.ready.min(self.checkpoints.due)
         } else {
             0
@@ -200,7 +202,7 @@ impl<E> Reader<E> {
 
     #[inline]
     fn forget_ready(&mut self) {
-        (self.ready, self.plain_until) = (self.next, 0);
+        (self.ready, self.plain_until, self.resumable) = (self.next, 0, 0);
         if let Some(vital) = self.vital.take() {
             self.ring.run_destructor(vital);
         }

@@ -2,13 +2,17 @@
 //!
 //! `--cfg flintbus_loom` swaps this file for `loom-tests/sync.rs`, so loom checks the code that ships.
 
+pub(crate) mod thread_number;
+
 pub(crate) use atomic_waker::AtomicWaker;
 pub(crate) use crossbeam_queue::SegQueue;
 pub(crate) use crossbeam_utils::CachePadded as Padded;
 pub(crate) use std::hint::spin_loop;
 pub(crate) use std::sync::atomic::{
-    AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
+    AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize,
 };
+/// The light side of an asymmetric fence only restrains the compiler. Under loom it is a real fence.
+pub(crate) use std::sync::atomic::{compiler_fence as light_fence, fence};
 pub(crate) use std::sync::{Mutex, MutexGuard, OnceLock, RwLock};
 pub(crate) use std::thread::{
     Builder as ThreadBuilder, JoinHandle, current as current_thread, yield_now,
@@ -33,6 +37,12 @@ macro_rules! per_thread {
     };
 }
 pub(crate) use per_thread;
+
+/// Whether threads take leases however slowly they post. Some of loom's models do.
+#[inline(always)]
+pub(crate) fn leases_at_once() -> bool {
+    false
+}
 
 #[inline]
 pub(crate) fn now() -> Instant {

@@ -1,0 +1,103 @@
+//! Threads that post flat out, and so take leases on the tail, beside everything that ends those.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::thread;
+
+use flintbus::{BusHandle, Overflow, RecvError};
+
+use crate::support::*;
+
+const POSTERS: usize = 3;
+
+/// Posts its number with a count, in runs that are fast even in a debug build, until the bus stops.
+fn sprint(bus: &BusHandle<(usize, u64)>, poster: usize) -> u64 {
+    let (mut random, mut next) = (fastrand::Rng::with_seed(poster as u64), 0);
+    loop {
+        let run = Vec::from_iter((next..next + random.u64(1..3000)).map(|count| (poster, count)));
+        if let Err(refused) = bus.post_slice(&run) {
+            return next + refused.accepted() as u64;
+        }
+        next += run.len() as u64;
+        for _ in 0..random.u32(..100) {
+            if bus.post((poster, next)).is_err() {
+                return next;
+            }
+            next += 1;
+        }
+        if random.u32(..8) == 0 {
+            thread::yield_now();
+        }
+    }
+}
+
+#[test]
+fn promise_1_ceaseless_posters_keep_their_order_through_attaches_flushes_and_the_stop() {
+    for capacity in [64, 1 << 14] {
+        let bus = started(capacity);
+        // This waits until the process can have leases.
+        drop(bus.sole_poster());
+        let mut all = bus.listener("all").subscribe().unwrap();
+        let (posted, received) = thread::scope(|scope| {
+            let bus = &bus;
+            let posters: [_; POSTERS] =
+                std::array::from_fn(|poster| scope.spawn(move || sprint(bus, poster)));
+            let reader = scope.spawn(move || {
+                let mut next = [0; POSTERS];
+                while let Ok(events) = all.recv_many(usize::MAX) {
+                    for &(poster, count) in &events {
+                        assert_eq!(count, next[poster]);
+                        next[poster] += 1;
+                    }
+                }
+                next
+            });
+            for _ in 0..30 {
+                let from = bus.stats().accepted;
+                eventually(|| bus.stats().accepted > from + 20_000);
+                let mut visitor = bus.listener("visitor").subscribe().unwrap();
+                assert!(visitor.recv().unwrap().sequence() > from + 20_000);
+                drop(visitor);
+                bus.flush(WATCHDOG).unwrap();
+            }
+            bus.stop();
+            (
+                posters.map(|poster| poster.join().unwrap()),
+                reader.join().unwrap(),
+            )
+        });
+        assert_eq!(posted, received);
+        assert_eq!(bus.stats().accepted, posted.iter().sum::<u64>());
+    }
+}
+
+#[test]
+fn a_receiver_that_ceaseless_posts_outrun_accounts_for_every_event() {
+    let (bus, is_over, handled) = (started(1024), AtomicBool::new(false), AtomicU64::new(0));
+    let listener = bus.listener("outrun").overflow(Overflow::DropOldest);
+    let mut receiver = listener.subscribe().unwrap();
+    let mut next = 0;
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let runs = (0..).step_by(64).take_while(|_| !is_over.load(SeqCst));
+            runs.for_each(|first: u64| _ = bus.post_batch(first..first + 64).unwrap());
+            bus.stop();
+        });
+        loop {
+            match receiver.recv() {
+                Ok(event) => {
+                    is_over.store(
+                        handled.fetch_add(1, SeqCst) > 50_000 || *event != next,
+                        SeqCst,
+                    );
+                    assert_eq!(*event, next);
+                    next += 1;
+                }
+                Err(RecvError::Gap(missed)) => next += missed,
+                Err(RecvError::Stopped) => break,
+            }
+        }
+    });
+    let (stats, handled) = (receiver.stats(), handled.into_inner());
+    assert_eq!(next, bus.stats().accepted);
+    assert_eq!((stats.delivered, stats.dropped), (handled, next - handled));
+}
