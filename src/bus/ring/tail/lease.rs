@@ -9,7 +9,8 @@
 //! stands, and any thread can then put that position back in the word.
 //!
 //! A holder that was suspended may store a position long after its lease has ended. So no two living
-//! threads share a [`Lease`].
+//! threads share a [`Lease`]. A thread that gets an ended thread's number becomes the holder of its
+//! leases, and they may still hold.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -91,14 +92,19 @@ impl Tail {
         first: Slot<E>,
         limit: u64,
     ) {
+        // The last lease may still hold, if this thread has inherited it since it read `seen`. The stores
+        // below would then move the position back.
+        // SAFETY: the caller is the holder.
+        unsafe { self.give_up_lease(lease) };
         let (position, last) = (seen & POSITION, lease.word.get());
         let word = seen & SOLE | LEASED | last & POSITION & !GRANTS | (last + 1) & GRANTS;
         lease.word.set(word);
-        lease.limit.set(0);
         // Release: pairs with the Acquire in `load_leased` and `revoke_lease`. A thread that comes late
         // for the last lease then finds that the word has moved on.
         lease.position.store(position, Release);
-        // Release: pairs with the Acquire in `decide`, likewise.
+        // Release: pairs with the Acquire in `decide`, so that a late rival cannot put this back as the
+        // last lease's end. loom cannot see that: this thread has found the last word gone already, so
+        // it would have had to see the rival's write before the rival made it.
         lease.end.store(word, Release);
         // Release: hands the lease to the Acquire in `load_word`. Acquire: as in `claim`.
         let swapped = self.word.compare_exchange(seen, word, AcqRel, Relaxed);
