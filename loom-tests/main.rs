@@ -45,8 +45,8 @@ fn explore(model: &Model, mut search: Search) -> u64 {
     let executions = search.explore(model.run);
     let all = if search.is_exhaustive { "(all)" } else { "" };
     let bounds = match search.is_scripted {
-        true => "scripted".to_owned(),
-        false => format!(
+        true if search.preemptions == 0 => "scripted".to_owned(),
+        _ => format!(
             "preemptions {} {all:5} stale loads {}",
             search.preemptions, search.stale_loads
         ),
@@ -78,7 +78,7 @@ fn main() -> ExitCode {
         searches.retain(|(_, search)| search.preemptions == 1 || search.is_scripted);
         searches
             .iter_mut()
-            .for_each(|(_, search)| search.is_exhaustive = false);
+            .for_each(|(_, search)| search.is_exhaustive &= search.is_scripted);
     }
     // The quick ones come first, so that a fault shows early.
     searches.sort_by_key(|(_, search)| {

@@ -3,10 +3,11 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{self, Relaxed};
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
 
 use loom::sync::atomic::AtomicU32;
 
+use crate::atomics::Atomic;
 use crate::suspend;
 
 /// After this many spins, an execution runs to its end without further branching. Two threads that
@@ -32,7 +33,11 @@ struct Execution {
     stale_loads: Cell<usize>,
     spins: Cell<u32>,
     leases_at_once: Cell<bool>,
-    numbered_threads: Cell<usize>,
+    thread_numbers: Atomic<u64>,
+    /// Each side of the asymmetric fence releases to its own word, and acquires from the other's.
+    light_fences: AtomicU32,
+    heavy_fences: AtomicU32,
+    light_fence_count: Cell<usize>,
     /// In an exhaustive search each step writes this, so that no two schedules look equivalent.
     steps: Option<AtomicU32>,
     shared_word: AtomicU32,
@@ -66,7 +71,10 @@ impl Search {
                     }),
                     spins: Cell::new(0),
                     leases_at_once: Cell::new(false),
-                    numbered_threads: Cell::new(0),
+                    thread_numbers: Atomic::new(0),
+                    light_fences: AtomicU32::default(),
+                    heavy_fences: AtomicU32::default(),
+                    light_fence_count: Cell::new(0),
                     steps: self.is_exhaustive.then(AtomicU32::default),
                     shared_word: AtomicU32::default(),
                 })));
@@ -124,9 +132,37 @@ pub fn leases_at_once() -> bool {
     execution().leases_at_once.get()
 }
 
-pub fn number_thread() -> usize {
-    let count = &execution().numbered_threads;
-    count.replace(count.get() + 1)
+pub fn with_thread_numbers<T>(call: impl FnOnce(&Atomic<u64>) -> T) -> T {
+    call(&execution().thread_numbers)
+}
+
+/// Stands in for the compiler fence. It is ordered with each heavy fence, one way or the other, and with
+/// nothing else. loom's own fences would also order two light ones, and so hide a missing Acquire.
+pub fn light_fence(ordering: Ordering) {
+    let execution = execution();
+    let count = &execution.light_fence_count;
+    count.set(count.get() + 1);
+    meet(&execution.light_fences, &execution.heavy_fences, ordering);
+}
+
+/// Stands in for the fence and the `membarrier` that follows it.
+pub fn heavy_fence(ordering: Ordering) {
+    let execution = execution();
+    meet(&execution.heavy_fences, &execution.light_fences, ordering);
+}
+
+fn meet(own: &AtomicU32, other: &AtomicU32, ordering: Ordering) {
+    suspend::step();
+    // No weaker fence keeps a store before a later load.
+    if ordering == SeqCst {
+        own.fetch_add(1, Release);
+        // A compare-and-swap that fails is a load of the newest value.
+        let _ = other.compare_exchange(u32::MAX, 0, Acquire, Acquire);
+    }
+}
+
+pub fn light_fence_count() -> usize {
+    execution().light_fence_count.get()
 }
 
 /// Stands in for every spin, yield and short sleep.

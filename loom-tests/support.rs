@@ -48,9 +48,14 @@ impl Cue {
 /// Until the caller joins the thread, nothing orders the step before the caller's later ones.
 pub fn aside<T: 'static>(step: impl FnOnce() -> T + 'static) -> JoinHandle<T> {
     let thread = loom::thread::spawn(step);
+    let_others_run();
+    thread
+}
+
+/// Returns when the other threads have ended or have to wait. Unlike a join, this orders nothing.
+pub fn let_others_run() {
     loom::thread::yield_now();
     forbid_stale_loads();
-    thread
 }
 
 /// A count that is not atomic. loom fails any read of it that is not ordered with each write.

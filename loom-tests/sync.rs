@@ -1,11 +1,14 @@
 //! What `src/bus/sync/` is under loom. The futex, the clock and other crates' parts are stand-ins,
 //! each with no more ordering than the real one promises.
 
+#[path = "../src/bus/sync/number_set.rs"]
+mod number_set;
+
 pub(crate) use loom::sync::{Mutex, MutexGuard, RwLock};
 pub(crate) use loom::thread::{Builder as ThreadBuilder, JoinHandle, current as current_thread};
 
+pub(crate) use crate::search::{heavy_fence as fence, light_fence};
 pub(crate) use crate::search::{leases_at_once, spin as spin_loop, spin as yield_now};
-pub(crate) use loom::sync::atomic::{fence, fence as light_fence};
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -38,25 +41,34 @@ macro_rules! per_thread {
 }
 pub(crate) use per_thread;
 
-/// Numbers that are not used again when their threads end.
+/// A thread keeps its number unless the model has it call `give_back`.
 pub(crate) mod thread_number {
     use std::cell::Cell;
 
-    pub(crate) const COUNT: usize = 3;
+    use super::number_set;
+    use crate::search::with_thread_numbers;
 
-    loom::thread_local!(static OWN: Cell<usize> = Cell::new(usize::MAX));
+    pub(crate) const COUNT: usize = 3;
+    const NONE: usize = usize::MAX;
+
+    loom::thread_local!(static OWN: Cell<usize> = Cell::new(NONE));
 
     pub(crate) fn get() -> usize {
-        OWN.try_with(Cell::get).unwrap_or(usize::MAX)
+        OWN.try_with(Cell::get).unwrap_or(NONE)
     }
 
     pub(crate) fn take() -> bool {
-        if get() == usize::MAX {
-            let number = crate::search::number_thread();
-            assert!(number < COUNT, "too many threads take leases");
-            OWN.with(|own| own.set(number));
+        if get() == NONE {
+            let number = with_thread_numbers(|taken| number_set::take(taken, COUNT));
+            OWN.with(|own| own.set(number.expect("too many threads take leases")));
         }
         true
+    }
+
+    pub(super) fn give_back() {
+        if let number @ ..COUNT = OWN.with(|own| own.replace(NONE)) {
+            with_thread_numbers(|taken| number_set::give_back(taken, number));
+        }
     }
 }
 
@@ -100,6 +112,32 @@ pub(crate) fn adopt_builder(_: Option<std::thread::Builder>) -> Option<ThreadBui
 
 pub(crate) fn clear(marks: &mut [AtomicU8]) {
     marks.iter_mut().for_each(|mark| mark.overwrite(0));
+}
+
+/// The tail alone. The public calls would also take locks, which order memory by themselves.
+impl<E> super::BusHandle<E> {
+    pub(crate) fn position(&self) -> u64 {
+        self.ring.position()
+    }
+
+    /// Writes the tail word as a flush does, and returns the position.
+    pub(crate) fn write_tail(&self) -> u64 {
+        let position = self.ring.begin_flush();
+        self.ring.end_flush();
+        position
+    }
+
+    /// Reading the position takes a light fence only while there is a lease.
+    pub(crate) fn is_leased(&self) -> bool {
+        let before = crate::search::light_fence_count();
+        self.position();
+        crate::search::light_fence_count() > before
+    }
+
+    /// Does what the end of this thread would, and leaves its leases to the next owner of its number.
+    pub(crate) fn end_thread(&self) {
+        thread_number::give_back();
+    }
 }
 
 /// A model has no thread that reports warnings, and takes that thread's steps itself.

@@ -38,6 +38,17 @@ const DEEP: Search = Search {
     preemptions: 2,
     ..QUICK
 };
+/// Every schedule with two. A claim under a lease is a few steps long, so one preemption only lets a
+/// rival in. It takes another to stop that rival halfway.
+const TWICE: Search = Search {
+    preemptions: 2,
+    ..EVERY
+};
+/// Every schedule with three, which also stops the holder's answer halfway.
+const THRICE: Search = Search {
+    preemptions: 3,
+    ..EVERY
+};
 /// For a model that is about one hand-over.
 const STALE: Search = Search {
     stale_loads: 2,
@@ -52,6 +63,11 @@ const SUSPENDED: Search = Search {
 const SCRIPTED: Search = Search {
     is_scripted: true,
     ..SUSPENDED
+};
+/// [`THRICE`] without stale loads, for a model so short that the quick search can afford it.
+const SHORT: Search = Search {
+    is_scripted: true,
+    ..THRICE
 };
 
 macro_rules! models {
@@ -75,6 +91,7 @@ models! {
     scripted::a_loss_to_the_reporter: SCRIPTED,
     scripted::a_new_cursor_to_a_search_for_room: SCRIPTED,
     scripted::a_flush_through_a_claim_on_the_fast_path: SCRIPTED,
+    scripted::a_flush_through_a_new_lease: SCRIPTED,
     scripted::a_block_that_returns_to_its_entry: SCRIPTED,
     scripted::an_unfinished_block_to_its_next_user: SCRIPTED,
     scripted::returning_garbage_to_a_post: SCRIPTED,
@@ -132,12 +149,21 @@ models! {
     posters::sole_poster_against_detach: EVERY DEEP,
     posters::sole_poster_against_a_post: EVERY DEEP,
     posters::two_slices: EVERY DEEP,
-    leases::against_a_post: EVERY DEEP STALE,
-    leases::against_two_posts: EVERY STALE,
-    leases::the_next_against_a_late_rival: EVERY DEEP STALE,
-    leases::a_rivals_against_a_late_holder: EVERY DEEP,
-    leases::against_sleep: EVERY DEEP,
-    leases::against_a_look_at_the_position: EVERY DEEP STALE,
+    leases::a_claim_to_a_look: SCRIPTED,
+    leases::a_claim_to_a_revocation: SCRIPTED,
+    leases::a_claim_through_the_holders_proposal: SHORT,
+    leases::a_revocation_to_the_holder: SCRIPTED,
+    leases::a_revocation_to_a_look: SCRIPTED,
+    leases::the_next_to_a_late_look: SCRIPTED,
+    leases::to_the_next_owner_of_a_number: SCRIPTED,
+    leases::inherited_while_taking_one: SCRIPTED,
+    leases::against_a_post: THRICE STALE,
+    leases::against_two_posts: TWICE STALE,
+    leases::the_next_against_a_late_rival: TWICE STALE,
+    leases::a_rivals_against_a_late_holder: TWICE STALE,
+    leases::against_sleep: TWICE STALE,
+    leases::against_stop: THRICE STALE,
+    leases::against_a_look_at_the_position: TWICE STALE,
     lifecycle::start_against_post: EVERY DEEP,
     lifecycle::start_against_start: EVERY DEEP,
     lifecycle::stop_against_post: EVERY DEEP,
@@ -167,6 +193,9 @@ models! {
     dropping::drop_newest_against_stop: EVERY DEEP,
     dropping::drop_oldest_against_stop: EVERY DEEP,
     dropping::rejoin_against_post: EVERY DEEP,
+    dropping::resume_against_an_eviction: EVERY DEEP,
+    dropping::resume_against_a_detach_and_a_stop: EVERY DEEP,
+    dropping::segments_shorter_than_blocks: EVERY DEEP,
     listeners::after_another: EVERY DEEP,
     listeners::after_one_that_fails: EVERY DEEP,
     listeners::shared_pool: QUICK,

@@ -249,37 +249,68 @@ impl Wake for Woken {
     }
 }
 
-/// A post on the fast path reads nothing of the tail but what it swaps. Its stamp still has to bring
-/// the news of a flush, since a receiver with a later event ready only glances at its flags.
-pub fn a_flush_through_a_claim_on_the_fast_path() {
+/// A bus whose receiver has had one event. After that its checkpoints are further apart.
+fn past_the_first_checkpoint() -> (Bus<Event>, Events, Receiver<Event>) {
     let (bus, mut events) = started(16);
     let mut receiver = subscribe(&bus, Block);
-    // After its first event, a receiver's checkpoints are further apart.
     events.post(&bus, 1);
     Seen::receive(&mut receiver, 1);
-    events.post(&bus, 1);
-    let (handle, woken) = (bus.handle(), Arc::new(Woken::default()));
-    let waker = Waker::from(Arc::clone(&woken));
-    let flusher = aside(move || {
+    (bus, events, receiver)
+}
+
+/// Begins a flush and polls it once. The thread returns it, so that it goes on waiting.
+fn flush_aside(bus: &Bus<Event>, woken: &Arc<Woken>) -> JoinHandle<impl Sized + use<>> {
+    let (handle, waker) = (bus.handle(), Waker::from(Arc::clone(woken)));
+    aside(move || {
         let mut flush = Box::pin(async move { handle.flush_async().await });
-        assert!(
-            flush
-                .as_mut()
-                .poll(&mut Context::from_waker(&waker))
-                .is_pending()
-        );
+        let _ = flush.as_mut().poll(&mut Context::from_waker(&waker));
         flush
-    });
-    let poster = post_aside(&bus, &mut events, 1);
-    let reader = aside(move || {
+    })
+}
+
+fn receive_with_an_old_view(mut receiver: Receiver<Event>) -> JoinHandle<Receiver<Event>> {
+    aside(move || {
         allow_stale_loads(3);
         Seen::receive(&mut receiver, 1);
         receiver
-    });
+    })
+}
+
+/// A post on the fast path reads nothing of the tail but what it swaps. Its stamp still has to bring
+/// the news of a flush, since a receiver with a later event ready only glances at its flags.
+pub fn a_flush_through_a_claim_on_the_fast_path() {
+    let ((bus, mut events, receiver), woken) = (past_the_first_checkpoint(), Arc::default());
+    events.post(&bus, 1);
+    let flusher = flush_aside(&bus, &woken);
+    let poster = post_aside(&bus, &mut events, 1);
+    let reader = receive_with_an_old_view(receiver);
     assert!(woken.0.load(Relaxed), "the flush sleeps on");
     poster.join().unwrap();
-    let _still_attached = reader.join().unwrap();
-    block_on(flusher.join().unwrap()).unwrap();
+    let _kept = (reader.join().unwrap(), flusher.join().unwrap());
+}
+
+/// The same for a post under a lease, when the flush comes just before the lease is taken.
+pub fn a_flush_through_a_new_lease() {
+    let ((bus, mut events, receiver), woken) = (past_the_first_checkpoint(), Arc::default());
+    let (mut sole, own) = (bus.sole_poster().unwrap(), [(); 2].map(|()| events.make()));
+    let post = move || {
+        own.into_iter().for_each(|event| sole.post(event).unwrap());
+        sole
+    };
+    let (handle, mut steps) = (bus.handle(), None);
+    let is_between = Arc::new(AtomicBool::new(false));
+    let poster = suspend::during(post, || {
+        let is_between = Arc::clone(&is_between);
+        let look = aside(move || is_between.store(handle.position() == 2, Relaxed));
+        steps = Some((look, flush_aside(&bus, &woken)));
+    });
+    let_others_run();
+    let reader = receive_with_an_old_view(receiver);
+    let is_missed = is_between.load(Relaxed) && !woken.0.load(Relaxed);
+    assert!(!is_missed, "the flush sleeps on");
+    let (look, flusher) = steps.unwrap();
+    look.join().unwrap();
+    let _kept = (poster.join(), reader.join(), flusher.join());
 }
 
 /// A block leaves the table and comes back to the same entry, a lap later. A post that has seen

@@ -2,6 +2,7 @@
 //!
 //! `--cfg flintbus_loom` swaps this file for `loom-tests/sync.rs`, so loom checks the code that ships.
 
+mod number_set;
 pub(crate) mod thread_number;
 
 pub(crate) use atomic_waker::AtomicWaker;
@@ -11,7 +12,7 @@ pub(crate) use std::hint::spin_loop;
 pub(crate) use std::sync::atomic::{
     AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize,
 };
-/// The light side of an asymmetric fence only restrains the compiler. Under loom it is a real fence.
+/// The light side of an asymmetric fence only restrains the compiler. loom has a stand-in for the pair.
 pub(crate) use std::sync::atomic::{compiler_fence as light_fence, fence};
 pub(crate) use std::sync::{Mutex, MutexGuard, OnceLock, RwLock};
 pub(crate) use std::thread::{
