@@ -143,6 +143,34 @@ fn an_encoding_is_named_unless_the_file_has_a_mark() {
     );
     assert_eq!(read(b"t\0\xe9\0", "utf-16le").unwrap(), ["té"]);
     assert_eq!(read("\u{feff}té".as_bytes(), "latin1").unwrap(), ["té"]);
+    assert_eq!(read(b"\xfd\xff", "utf-16le").unwrap(), ["\u{fffd}"]);
+    let long = b"\x92\x83\n".repeat(30_000);
+    assert_eq!(read(&long, "Shift_JIS").unwrap(), ["茶"; 30_000]);
+    let malformed: [(&[u8], _, _); 4] = [
+        (
+            b"tea\n\x92\n\x90\x85",
+            "Shift_JIS",
+            "line 2: it is not Shift_JIS text",
+        ),
+        (
+            &[&long[..], b"\x92"].concat(),
+            "Shift_JIS",
+            "line 30001: it is not Shift_JIS",
+        ),
+        (
+            b"t\0\n\0\0\xd8t\0",
+            "utf-16le",
+            "line 2: it is not UTF-16LE text",
+        ),
+        (
+            b"\xfe\xff\0t\0",
+            "latin1",
+            "line 1: it is not UTF-16BE text",
+        ),
+    ];
+    for (bytes, name, problem) in malformed {
+        assert_fails(read(bytes, name), &[problem]);
+    }
     assert_fails(read(b"tea", "klingon"), &["\"klingon\" is not an encoding"]);
 }
 

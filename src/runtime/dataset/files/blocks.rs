@@ -4,10 +4,11 @@ use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::rc::Rc;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::Encoding;
 
 use super::input_file::CheckedFile;
 use super::splits::Slice;
+use super::transcoder::Transcoder;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::task::context::TaskContext;
 
@@ -40,8 +41,8 @@ impl Blocks {
             let mut reader = Decoded::open(&slice)?;
             let end = match reader {
                 Decoded::Plain(_) => slice.end,
-                Decoded::Stream(_) if slice.start == 0 => u64::MAX,
-                Decoded::Stream(_) => return Ok((reader, 0, 0)),
+                Decoded::Stream(..) if slice.start == 0 => u64::MAX,
+                Decoded::Stream(..) => return Ok((reader, 0, 0)),
             };
             let mut offset = skip_start(reader.bytes(), slice.options.skip_lines)?.max(first);
             match &mut reader {
@@ -50,7 +51,7 @@ impl Blocks {
                 }
                 _ if first == 0 => {}
                 Decoded::Plain(file) => _ = file.seek(SeekFrom::Start(offset))?,
-                Decoded::Stream(_) => {
+                Decoded::Stream(..) => {
                     reader = Decoded::open(&slice)?;
                     io::copy(&mut reader.bytes().take(offset), &mut io::sink())?;
                 }
@@ -144,6 +145,9 @@ impl Blocks {
         let added = bytes.len() - kept;
         self.text = String::from_utf8(bytes).map_err(|error| {
             let at = start + error.utf8_error().valid_up_to() as u64;
+            if let Decoded::Stream(_, Some(encoding)) = self.reader {
+                return self.error_at(at, format!("it is not {} text", encoding.name()));
+            }
             let advice = "name its encoding, as in `Input::new(path).encoding(\"latin1\")`";
             self.error_at(at, format!("it is not UTF-8 text at byte {at}; {advice}"))
         })?;
@@ -178,15 +182,15 @@ impl Blocks {
 /// A file's text.
 enum Decoded {
     Plain(BufReader<CheckedFile>),
-    /// It is compressed or in another encoding, and so can only be read from its start.
-    Stream(Box<dyn BufRead>),
+    /// It is compressed or in this other encoding, and so can only be read from its start.
+    Stream(Box<dyn BufRead>, Option<&'static Encoding>),
 }
 
 impl Decoded {
     /// A file's first bytes say how it is compressed, whatever its name is.
     fn open(slice: &Slice) -> io::Result<Self> {
         fn stream(bytes: impl Read + 'static) -> Decoded {
-            Decoded::Stream(Box::new(BufReader::new(bytes)))
+            Decoded::Stream(Box::new(BufReader::new(bytes)), None)
         }
         let mut file = BufReader::new(slice.file.open()?);
         let mut text = match file.fill_buf()? {
@@ -202,25 +206,25 @@ impl Decoded {
         };
         let (named, start) = (slice.options.other_encoding(), text.bytes().fill_buf()?);
         refuse_other_formats(start, named.is_some())?;
-        let encoding = match encoding_rs::Encoding::for_bom(start) {
+        let encoding = match Encoding::for_bom(start) {
             Some((marked, _)) => Some(marked).filter(|marked| *marked != encoding_rs::UTF_8),
             None => named,
         };
-        if encoding.is_none() {
+        let Some(encoding) = encoding else {
             return Ok(text);
-        }
-        let bytes: Box<dyn Read> = match text {
-            Self::Plain(file) => Box::new(file),
-            Self::Stream(bytes) => bytes,
         };
-        let mut decoder = DecodeReaderBytesBuilder::new();
-        Ok(stream(decoder.encoding(encoding).build(bytes)))
+        let bytes: Box<dyn BufRead> = match text {
+            Self::Plain(file) => Box::new(file),
+            Self::Stream(bytes, _) => bytes,
+        };
+        let text = BufReader::new(Transcoder::new(bytes, encoding));
+        Ok(Self::Stream(Box::new(text), Some(encoding)))
     }
 
     fn bytes(&mut self) -> &mut dyn BufRead {
         match self {
             Self::Plain(file) => file,
-            Self::Stream(bytes) => bytes,
+            Self::Stream(bytes, _) => bytes,
         }
     }
 }

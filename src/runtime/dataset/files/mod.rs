@@ -18,6 +18,7 @@ mod parquet;
 mod parts;
 mod splits;
 mod text;
+mod transcoder;
 
 pub use input::Input;
 pub use output::{Compression, Output};
