@@ -5,6 +5,7 @@ mod disruptor_peer;
 mod entrants;
 #[path = "../../src/harness/mod.rs"]
 mod harness;
+mod limits;
 mod pools;
 mod single_producer;
 mod spark;
@@ -74,6 +75,8 @@ enum Case {
     Latency,
     /// CPU time and latency at paced rates and in bursts, with 1 and 8 listeners
     Paced,
+    /// What the machine can do at all, with no bus
+    Limits,
     /// Against Spark's LiveListenerBus; needs Java and SPARK_HOME, and runs only if named
     Spark,
 }
@@ -220,6 +223,10 @@ impl Args {
                 );
             }
             Case::Latency => return self.latency(),
+            Case::Limits => {
+                limits::print(self.rounds.into());
+                return Ok(());
+            }
             Case::Paced => return self.paced(),
             Case::Sole => (
                 entrants::single_producer::<Event>(),
