@@ -9,8 +9,10 @@ use crate::bus::ring::cursors::Cursor;
 use crate::bus::ring::slot::PREFETCH_BYTES;
 use crate::bus::ring::sys::{CACHE_LINE, prefetch};
 
-/// How many events of a long run a listener handles between two looks at its attention flag.
+/// How many events a quick listener handles between two looks at its attention flag.
 const GROUP: usize = 8;
+/// A listener is quick if it has been handling more events than this between two checkpoints.
+const QUICK_STRIDE: u64 = 8 * GROUP as u64;
 
 impl<E> Reader<E> {
     /// Notes for the statistics that the first `count` ready events are in the listener's hands.
@@ -95,16 +97,32 @@ impl<E> Reader<E> {
         &mut self,
         count: usize,
         listener: &mut L,
-        callback: impl FnMut(&mut L, &E) -> Result<(), F>,
+        mut callback: impl FnMut(&mut L, &E) -> Result<(), F>,
     ) -> Result<Result<(), F>, String> {
         assert!(self.loans.is_empty(), "runs on loan are given back first");
         self.begin(count);
-        let events: *const [E] = self.events(count);
-        let (cursor, first) = (self.cursor(), self.next);
-        let timer = &mut RunTimer::default();
-        // SAFETY: these events begin at `first`, and the reader moves past them next.
-        let outcome =
-            contain(|| unsafe { call_each(events, listener, callback, cursor, first, timer) });
+        let mut events: *const [E] = self.events(count);
+        let (cursor, timer) = (self.cursor(), &mut RunTimer::default());
+        let is_quick = self.checkpoints.stride > QUICK_STRIDE;
+        let outcome = contain(|| {
+            loop {
+                let call = match is_quick && events.len() >= GROUP {
+                    true => call_each::<GROUP, E, L, F>,
+                    false => call_each::<1, E, L, F>,
+                };
+                // SAFETY: these events begin at the cursor, and the reader moves up to that next.
+                let left =
+                    unsafe { call(events, listener, &mut callback, cursor, timer.next_reading) }?;
+                if left == 0
+                    || cursor.wants_attention()
+                        && (cursor.interrupts_run() || timer.expires_at(cursor.get()))
+                {
+                    return Ok(());
+                }
+                let next = events.cast::<E>().wrapping_add(events.len() - left);
+                events = std::ptr::slice_from_raw_parts(next, left);
+            }
+        });
         self.next = cursor.get();
         self.begin(0);
         if timer.has_expired {
@@ -133,57 +151,46 @@ impl<E> Reader<E> {
     }
 }
 
-/// The loop that every event goes through. As a function of its own it knows that nothing else
-/// touches `listener`, and can keep the listener's state in registers.
+/// The loop that every event goes through. It looks up after each `STEP` of them, and returns how many
+/// are left when somebody wants attention or fewer than `STEP` are.
+///
+/// As a function of its own, which calls nothing but the callback, it lets the compiler keep the
+/// listener's state in registers.
 ///
 /// The events are behind a raw pointer, because another thread may drop each one as soon as the cursor
 /// has passed it. A reference would promise the compiler that none changes before this returns.
 ///
 /// # Safety
-/// `events` are ready, and begin at `position`. The cursor's listener reads none of them again once it
-/// has passed it.
+/// `events` are ready, and begin at the cursor. Its listener reads none of them again once it has
+/// passed it.
 #[inline(never)]
-unsafe fn call_each<E, L, F>(
+unsafe fn call_each<const STEP: usize, E, L, F>(
     events: *const [E],
     listener: &mut L,
-    mut callback: impl FnMut(&mut L, &E) -> Result<(), F>,
+    callback: &mut impl FnMut(&mut L, &E) -> Result<(), F>,
     cursor: &Cursor,
-    mut position: u64,
-    timer: &mut RunTimer,
-) -> Result<(), F> {
-    let mut is_interrupted =
-        || cursor.wants_attention() && (cursor.interrupts_run() || timer.expires_at(cursor.get()));
-    let mut handle = |event: *const E| {
-        // SAFETY: it is one of `events`, and the cursor has yet to pass it.
-        callback(listener, unsafe { &*event })?;
-        position += 1;
-        // SAFETY: the caller's promise.
-        unsafe { cursor.set(position) };
-        Ok(())
-    };
-    let (mut next, mut left) = (events.cast::<E>(), events.len());
-    // Only a listener that has been quick gets a long run, so it loses little by looking up less often.
-    while left > 8 * GROUP {
-        left -= GROUP;
-        if size_of::<E>() <= PREFETCH_BYTES / GROUP && left * size_of::<E>() > PREFETCH_BYTES {
+    ignores_room_until: u64,
+) -> Result<usize, F> {
+    let (mut next, mut left, mut position) = (events.cast::<E>(), events.len(), cursor.get());
+    while left >= STEP {
+        left -= STEP;
+        let is_small = STEP > 1 && size_of::<E>() <= PREFETCH_BYTES / STEP;
+        if is_small && left * size_of::<E>() > PREFETCH_BYTES {
             let ahead = next.cast::<u8>().wrapping_add(PREFETCH_BYTES);
-            for line in 0..(GROUP * size_of::<E>()).div_ceil(CACHE_LINE) {
+            for line in 0..(STEP * size_of::<E>()).div_ceil(CACHE_LINE) {
                 prefetch::<false>(ahead.wrapping_add(line * CACHE_LINE));
             }
         }
-        for index in 0..GROUP {
-            handle(next.wrapping_add(index))?;
+        for _ in 0..STEP {
+            // SAFETY: it is one of `events`, and the cursor has yet to pass it.
+            callback(listener, unsafe { &*next })?;
+            (next, position) = (next.wrapping_add(1), position + 1);
+            // SAFETY: the caller's promise.
+            unsafe { cursor.set(position) };
         }
-        if is_interrupted() {
-            return Ok(());
-        }
-        next = next.wrapping_add(GROUP);
-    }
-    for index in 0..left {
-        handle(next.wrapping_add(index))?;
-        if is_interrupted() {
+        if cursor.wants_attention() && (position >= ignores_room_until || cursor.interrupts_run()) {
             break;
         }
     }
-    Ok(())
+    Ok(left)
 }

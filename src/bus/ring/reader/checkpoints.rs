@@ -159,7 +159,7 @@ pub(super) struct RunTimer {
     /// The position and the time at which the waiting post was noticed.
     began: Option<(u64, Instant)>,
     /// The clock is read ever less often, next at this position.
-    next_reading: u64,
+    pub(super) next_reading: u64,
     pub(super) has_expired: bool,
 }
 
