@@ -83,7 +83,7 @@ fn serve<E, L, F: Into<BoxedError>>(
     pace: &mut Pace<E>,
     filter: &mut Option<Filter<E>>,
     listener: &mut L,
-    mut on_event: impl FnMut(&mut L, &E) -> Result<(), F>,
+    on_event: impl Fn(&mut L, &E) -> Result<(), F> + Copy,
     as_listener: fn(&mut L) -> Option<&mut dyn Listener<E>>,
 ) {
     let call = |subscription: &Subscription<E>,
@@ -108,7 +108,7 @@ fn serve<E, L, F: Into<BoxedError>>(
                 let reader = &mut subscription.reader;
                 let count = ready.min(reader.until_checkpoint());
                 let outcome = match filter {
-                    None => reader.deliver(count, listener, &mut on_event),
+                    None => reader.deliver(count, listener, on_event),
                     Some(wanted) => reader.deliver(count, listener, |listener, event| {
                         if wanted(event) {
                             on_event(listener, event)
