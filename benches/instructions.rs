@@ -156,6 +156,9 @@ fn drain(receiver: &mut Receiver<Event>) {
 
 fn posting(post: fn(&Bus<Event>)) -> u64 {
     let bus = started();
+    // Leases would otherwise begin whenever a background thread had got ready for them.
+    #[cfg(not(flintbus_first_release))]
+    drop(bus.sole_poster());
     let mut receiver = bus.listener("receiver").subscribe().unwrap();
     for _ in 0..ROUNDS {
         measured(&mut || post(&bus));

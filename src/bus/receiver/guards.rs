@@ -54,7 +54,7 @@ impl<'a, E> IntoIterator for &'a EventsGuard<'_, E> {
 }
 
 impl<E> Drop for EventsGuard<'_, E> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.reader.advance(self.count);
     }

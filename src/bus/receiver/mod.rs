@@ -48,8 +48,6 @@ pub struct Receiver<E> {
     filter: Option<Box<ReceiverFilter<E>>>,
     /// Every event that the reader has ready may be lent without another look.
     is_plain: bool,
-    /// It has no filter, and comes after no other listener.
-    takes_all: bool,
     wait: Wait,
     /// It is made at the first blocking call that has to wait.
     pace: Option<Box<Pace<E>>>,
@@ -74,10 +72,10 @@ impl<E> Receiver<E> {
         wait: Wait,
     ) -> Self {
         let consumer = Arc::clone(subscription.consumer());
-        let takes_all = filter.is_none() && !subscription.comes_after_others();
         Self {
-            is_plain: takes_all && consumer.overflow != Overflow::DropOldest,
-            takes_all,
+            is_plain: filter.is_none()
+                && !subscription.comes_after_others()
+                && consumer.overflow != Overflow::DropOldest,
             filter: filter.map(|wanted| Box::new(ReceiverFilter::new(wanted))),
             wait,
             pace: None,
@@ -260,41 +258,32 @@ impl<E> Receiver<E> {
         let ready = self.subscription.as_ref()?.reader.ready();
         match self.is_plain {
             true => (ready > 0).then(|| ready.min(limit.max(1))),
-            false => self.takes_all.then(|| self.resume(limit))?,
+            false => self.resume(limit),
         }
     }
 
-    /// [`at_hand`](Self::at_hand) for a `DropOldest` receiver, which has let go of its events.
+    /// [`at_hand`](Self::at_hand) for a receiver that has a filter, or has let go of its events.
     #[inline(never)]
     fn resume(&mut self, limit: usize) -> Option<usize> {
-        let reader = &mut self.subscription.as_mut()?.reader;
-        let count = reader.resume().min(limit.max(1));
-        reader.begin(count);
-        (count > 0).then_some(count)
+        let subscription = self.subscription.as_mut()?;
+        if subscription.comes_after_others() {
+            return None;
+        }
+        loop {
+            let ready = Some(subscription.reader.resume()).filter(|&ready| ready > 0)?;
+            if let Ok(count) = take_wanted(subscription, &mut self.filter, ready, limit) {
+                return Some(count);
+            }
+        }
     }
 
     fn look(&mut self, limit: usize) -> Look {
         let Some(subscription) = &mut self.subscription else {
             return Look::Found(Err(RecvError::Stopped));
         };
-        let limit = limit.max(1);
         match subscription.next() {
-            Work::Events(ready) => {
-                let wanted = self
-                    .filter
-                    .as_mut()
-                    .map(|filter| filter.apply(subscription, ready, limit));
-                match wanted.unwrap_or(Ok(ready.min(limit))) {
-                    Ok(count) => {
-                        subscription.reader.begin(count);
-                        Look::Found(Ok(count))
-                    }
-                    Err(unwanted) => {
-                        subscription.reader.advance(unwanted);
-                        Look::Skipped(unwanted)
-                    }
-                }
-            }
+            Work::Events(ready) => take_wanted(subscription, &mut self.filter, ready, limit)
+                .map_or_else(Look::Skipped, |count| Look::Found(Ok(count))),
             Work::Gap(missed) => Look::Found(Err(RecvError::Gap(missed))),
             // Flushes wait for a receiver's cursor, and send it no requests.
             Work::Flush(_) | Work::Nothing => Look::Nothing,
@@ -391,6 +380,26 @@ impl<E> Receiver<E> {
             reader: &mut self.subscription.as_mut().ok_or(RecvError::Stopped)?.reader,
         })
     }
+}
+
+/// Begins on the first wanted events, and returns how many. The error is how many it has skipped instead.
+#[inline(always)]
+fn take_wanted<E>(
+    subscription: &mut Subscription<E>,
+    filter: &mut Option<Box<ReceiverFilter<E>>>,
+    ready: usize,
+    limit: usize,
+) -> Result<usize, usize> {
+    let limit = limit.max(1);
+    let wanted = match filter {
+        Some(filter) => filter.apply(subscription, ready, limit),
+        None => Ok(ready.min(limit)),
+    };
+    match wanted {
+        Ok(count) => subscription.reader.begin(count),
+        Err(unwanted) => subscription.reader.advance(unwanted),
+    }
+    wanted
 }
 
 impl<E: Clone> Stream for Receiver<E> {

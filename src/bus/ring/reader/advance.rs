@@ -28,21 +28,25 @@ impl<E> Reader<E> {
     pub(crate) fn advance(&mut self, count: usize) {
         assert!(count <= self.ready(), "only ready events are delivered");
         self.next += count as u64;
+        if self.pins_briefly || !self.move_plainly() {
+            self.advance_and_report();
+        }
+    }
+
+    /// Moves the cursor up to `next` if that takes nothing but a store, and returns whether it did.
+    #[inline(always)]
+    fn move_plainly(&mut self) -> bool {
         // While a later event is ready, no fence is needed. That event's stamp brings the news of any
         // flush that ends here, and a post that waits is told by the end of the run at the latest.
         // A run is no longer than the slack, so until then this listener is still a capacity behind.
-        if self.next < self.plain_until
+        let is_plain = self.next < self.plain_until
             && !self.cursor().wants_attention()
-            && self.ring.flushes.load(Relaxed) == 0
-        {
+            && self.ring.flushes.load(Relaxed) == 0;
+        if is_plain {
             // SAFETY: no run is on loan, and the reader is past these events.
             unsafe { self.cursor().set(self.next) };
-            if self.pins_briefly {
-                self.unpin_until_resumed();
-            }
-        } else {
-            self.advance_and_report();
         }
+        is_plain
     }
 
     /// [`advance`](Self::advance), with a fence, so that a listener that comes after this one is told
@@ -54,6 +58,9 @@ impl<E> Reader<E> {
 
     #[inline(never)]
     fn advance_and_report(&mut self) {
+        if self.pins_briefly && self.move_plainly() {
+            return self.unpin_until_resumed();
+        }
         assert!(self.loans.is_empty(), "runs on loan are given back first");
         self.leave_finished_events();
         // SAFETY: no run is on loan, and the reader is past these events.

@@ -26,13 +26,15 @@ impl<E> Reader<E> {
         self.block_end = self.next;
     }
 
-    /// Makes those events ready again, unless something has happened meanwhile. Returns how many.
+    /// Makes those events ready again, unless they are lost. Returns how many can be read without a look.
     #[inline]
     pub(crate) fn resume(&mut self) -> usize {
         let (ring, end) = (&*self.ring, std::mem::take(&mut self.resumable));
-        if self.next < end && self.next >= self.table_from && self.lapped_until().is_none() {
+        if self.cursor().has_control() {
+            return 0;
+        } else if self.next < end && self.next >= self.table_from && self.lapped_until().is_none() {
             let block = ring.table.get(ring.geometry.number_of(self.next));
-            if block.is_some() && !self.cursor().has_control() {
+            if block.is_some() {
                 // A number is installed only once, so this is the block that `origin` points into.
                 self.block.set(block);
                 // Counting references stalls the processor, so it would not look ahead by itself.
