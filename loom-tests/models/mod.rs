@@ -90,6 +90,7 @@ models! {
     scripted::an_eviction_through_the_references: SCRIPTED,
     scripted::a_loss_to_the_reporter: SCRIPTED,
     scripted::a_new_cursor_to_a_search_for_room: SCRIPTED,
+    scripted::a_request_for_room_in_a_long_block: SCRIPTED,
     scripted::a_flush_through_a_claim_on_the_fast_path: SCRIPTED,
     scripted::a_flush_through_a_new_lease: SCRIPTED,
     scripted::a_block_that_returns_to_its_entry: SCRIPTED,

@@ -132,6 +132,8 @@ pub fn a_detach_through_the_floor() {
 /// A sweep says that nobody needs the table's event, and a post that wants room looks no further.
 pub fn a_detach_through_a_sweep_to_a_budget() {
     let model = Detached::new(1, Waker::noop());
+    // The sweep's cursor is made beforehand, because a new one would pass the news on too.
+    sweep(&model.bus);
     model.bus.post(1).unwrap();
     let steps = [
         aside(model.detach_and(sweep)),
@@ -156,7 +158,7 @@ impl Wake for OnWake {
 pub fn a_detach_through_a_sweep_to_the_window() {
     let on_wake = Arc::new(OnWake::default());
     let model = Detached::new(AMPLE, &Arc::clone(&on_wake).into());
-    // The sweep's cursor is made beforehand, because a new one would pass the news on too.
+    // As above.
     sweep(&model.bus);
     let (detach, (sender, steps)) = (model.detach_and(sweep), mpsc::channel());
     *on_wake.0.lock().unwrap() = Some(Box::new(move || sender.send(aside(detach)).unwrap()));
@@ -247,6 +249,32 @@ impl Wake for Woken {
     fn wake(self: Arc<Self>) {
         self.0.store(true, Relaxed);
     }
+}
+
+/// A receiver can miss a post's request for room until the end of its run. So a run has to end within the
+/// slack, also where blocks are longer. Here they are of four slots, and the slack is two.
+pub fn a_request_for_room_in_a_long_block() {
+    let bus = Bus::builder().capacity(4).build().unwrap();
+    bus.start().unwrap();
+    let mut receiver = bus.listener("").subscribe().unwrap();
+    bus.post(0).unwrap();
+    drop(receiver.recv());
+    bus.post_slice(&[0; 6]).unwrap();
+    let (handle, woken) = (bus.handle(), Arc::new(Woken::default()));
+    let waker = Waker::from(Arc::clone(&woken));
+    let poster = aside(move || {
+        let mut post = Box::pin(async move { handle.post_async(0).await });
+        let polled = post.as_mut().poll(&mut Context::from_waker(&waker));
+        assert!(polled.is_pending());
+        post
+    });
+    let reader = aside(move || {
+        allow_stale_loads(4);
+        (0..2).for_each(|_| drop(receiver.recv()));
+        receiver
+    });
+    assert!(woken.0.load(Relaxed), "the post sleeps on");
+    let _kept = (poster.join(), reader.join());
 }
 
 /// A bus whose receiver has had one event. After that its checkpoints are further apart.
