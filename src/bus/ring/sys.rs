@@ -136,14 +136,21 @@ pub(super) unsafe fn flush_from_caches(start: *const u8, bytes: usize) {
     #[cfg(all(target_arch = "x86_64", not(miri)))]
     {
         use std::arch::x86_64::{__cpuid_count, __get_cpuid_max};
-        use std::sync::LazyLock;
+        use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-        #[allow(unused_unsafe, reason = "these calls are unsafe in older Rust")]
-        // SAFETY: every x86-64 processor has `cpuid`, and this asks only for a leaf that it has.
-        static HAS_CLFLUSHOPT: LazyLock<bool> = LazyLock::new(|| unsafe {
-            __get_cpuid_max(0).0 >= 7 && __cpuid_count(7, 0).ebx >> 23 & 1 != 0
-        });
-        for offset in (0..if *HAS_CLFLUSHOPT { bytes } else { 0 }).step_by(CACHE_LINE) {
+        const UNKNOWN: u8 = 2;
+        // A `LazyLock` would make a post wait for a suspended thread. Relaxed: every thread finds the same.
+        static HAS_CLFLUSHOPT: AtomicU8 = AtomicU8::new(UNKNOWN);
+        let mut has_it = HAS_CLFLUSHOPT.load(Relaxed);
+        if has_it == UNKNOWN {
+            #[allow(unused_unsafe, reason = "these calls are unsafe in older Rust")]
+            // SAFETY: every x86-64 processor has `cpuid`, and this asks only for a leaf that it has.
+            let found =
+                unsafe { __get_cpuid_max(0).0 >= 7 && __cpuid_count(7, 0).ebx >> 23 & 1 != 0 };
+            has_it = found.into();
+            HAS_CLFLUSHOPT.store(has_it, Relaxed);
+        }
+        for offset in (0..if has_it != 0 { bytes } else { 0 }).step_by(CACHE_LINE) {
             let line = start.wrapping_add(offset);
             // SAFETY: the processor has the instruction, which changes no memory, and the caller's promise.
             unsafe {

@@ -86,11 +86,14 @@ impl Core {
         // SAFETY: neither `position` nor `passed` is ahead of the tail.
         unsafe { self.evict_before(outside.max(passed.min(soon))) };
         // Relaxed: a nap that is not cut short ends by itself.
-        if position >= self.rear.wake_nappers_at.load(Relaxed) {
+        let mut wake_at = self.rear.wake_nappers_at.load(Relaxed);
+        if position >= wake_at {
+            wake_at = u64::MAX;
             self.rear.wake_nappers_at.store(u64::MAX, Relaxed);
             self.cursors.wake(Set::Napping);
         }
-        let end = room_end.min(self.watch_for_loss(position));
+        // A block can be longer than the depth, so its end would come too late for a napping listener.
+        let end = room_end.min(wake_at).min(self.watch_for_loss(position));
         // While earlier garbage is left the fast path stays closed. Every post then helps to drop it,
         // so payloads cannot pile up behind slow destructors.
         if !had_garbage {
