@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::admission::Timeout;
-use super::post::post;
+use super::post::post_slowly;
 use super::post_batch::{post_batch, post_slice};
 use super::ring::{Refusal, Sole};
 use super::{BatchError, BusHandle, PartialBatch, PostError, SolePosterError};
@@ -53,6 +53,14 @@ impl<E: Send + Sync + 'static> BusHandle<E> {
 }
 
 impl<E: Send + Sync + 'static> SolePoster<E> {
+    #[inline(always)]
+    fn post_within(&mut self, event: E, timeout: Timeout) -> Result<(), PostError<E>> {
+        match self.0.post_fast(event) {
+            Ok(()) => Ok(()),
+            Err(event) => post_slowly(self.0.poster(), Some(event), &mut { timeout }),
+        }
+    }
+
     /// Like [`BusHandle::post`].
     ///
     /// ```
@@ -62,7 +70,7 @@ impl<E: Send + Sync + 'static> SolePoster<E> {
     /// ```
     #[inline(always)]
     pub fn post(&mut self, event: E) -> Result<(), PostError<E>> {
-        post(self.0.poster(), event, Timeout::NEVER)
+        self.post_within(event, Timeout::NEVER)
     }
 
     /// Like [`BusHandle::try_post`].
@@ -74,7 +82,7 @@ impl<E: Send + Sync + 'static> SolePoster<E> {
     /// ```
     #[inline(always)]
     pub fn try_post(&mut self, event: E) -> Result<(), PostError<E>> {
-        post(self.0.poster(), event, Timeout::Immediate)
+        self.post_within(event, Timeout::Immediate)
     }
 
     /// Like [`BusHandle::post_timeout`].
@@ -86,7 +94,7 @@ impl<E: Send + Sync + 'static> SolePoster<E> {
     /// ```
     #[inline(always)]
     pub fn post_timeout(&mut self, event: E, timeout: Duration) -> Result<(), PostError<E>> {
-        post(self.0.poster(), event, Timeout::After(timeout))
+        self.post_within(event, Timeout::After(timeout))
     }
 
     /// Like [`BusHandle::post_batch`].

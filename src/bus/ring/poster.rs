@@ -96,12 +96,15 @@ impl<'a, E> Poster<'a, E> {
     }
 
     /// Claims up to `wanted` slots, if they are below the limit and no other flag is set.
+    ///
+    /// # Safety
+    /// `lease` is what [`lease`](Self::lease) returns.
     #[inline(always)]
-    fn claim_fast(self, wanted: usize) -> Option<(Slot<E>, usize)> {
+    unsafe fn claim_fast(self, lease: Option<&Lease>, wanted: usize) -> Option<(Slot<E>, usize)> {
         let tail = &self.ring.front.tail;
         // SAFETY: this is its holder, and the ring holds `E`s.
         let leased = |lease| unsafe { tail.claim_leased(lease, wanted) };
-        if let Some(claimed) = self.lease().and_then(leased) {
+        if let Some(claimed) = lease.and_then(leased) {
             return Some(claimed);
         }
         let (word, limit) = (tail.expected(), tail.limit());
@@ -118,7 +121,16 @@ impl<'a, E> Poster<'a, E> {
     /// Posts an event if that takes nothing but a claim and a stamp, and otherwise hands it back.
     #[inline(always)]
     pub(crate) fn post_fast(self, event: E) -> Result<(), E> {
-        let Some((slot, _)) = self.claim_fast(1) else {
+        // SAFETY: it is this poster's lease.
+        unsafe { self.post_under(self.lease(), event) }
+    }
+
+    /// # Safety
+    /// `lease` is what [`lease`](Self::lease) returns.
+    #[inline(always)]
+    pub(super) unsafe fn post_under(self, lease: Option<&Lease>, event: E) -> Result<(), E> {
+        // SAFETY: the caller's promise.
+        let Some((slot, _)) = (unsafe { self.claim_fast(lease, 1) }) else {
             return Err(event);
         };
         // SAFETY: the ring holds `E`s, and the slot has just been claimed.
@@ -129,7 +141,8 @@ impl<'a, E> Poster<'a, E> {
     /// Posts the first of `events` like that, and returns how many.
     #[inline(always)]
     pub(crate) fn post_run_fast(self, events: &mut impl Events<E>) -> usize {
-        let Some((first, count)) = self.claim_fast(events.len()) else {
+        // SAFETY: it is this poster's lease.
+        let Some((first, count)) = (unsafe { self.claim_fast(self.lease(), events.len()) }) else {
             return 0;
         };
         // SAFETY: the ring holds `E`s, and the slots have just been claimed, no more than the events.
