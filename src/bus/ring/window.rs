@@ -146,8 +146,13 @@ impl Core {
         {
             if let Some(next) = self.table.get(number + 1) {
                 let events = self.geometry.event::<u8>(next.block().pointer.as_ptr(), 0);
-                // SAFETY: these are the block's events.
-                unsafe { flush_from_caches(events, bytes) };
+                // SAFETY: these are the block's events, but for the first, which have been fetched already.
+                unsafe {
+                    flush_from_caches(
+                        events.wrapping_add(PREFETCH_BYTES),
+                        bytes.saturating_sub(PREFETCH_BYTES),
+                    )
+                };
             }
         }
     }
