@@ -28,6 +28,7 @@ const CASES: &[Case] = &[
     ("post_batch of 1", || posting(post_batches::<1>)),
     ("post_batch of 4", || posting(post_batches::<4>)),
     ("post_batch of 8", || posting(post_batches::<8>)),
+    ("post_batch of 10", || posting(post_batches::<10>)),
     ("post_batch of 64", || posting(post_batches::<64>)),
     ("post_batch of a filter", || {
         posting(|bus| {

@@ -10,7 +10,7 @@ use super::ring::{Buffer, Events, Poster};
 use super::{BatchError, BusHandle, PartialBatch, PostError};
 
 /// Fewer events than this are quicker to post one at a time than to gather.
-const SHORTEST_RUN: usize = 8;
+const SHORTEST_RUN: usize = 10;
 
 impl<E: Send + Sync + 'static> BusHandle<E> {
     /// Posts any number of events in order, waiting like [`post`](Self::post), and returns how many.

@@ -33,20 +33,17 @@ pub(super) struct Held {
 }
 
 impl Backlog {
-    pub(super) fn new() -> Self {
-        Self {
-            held: VecDeque::new(),
+    /// Posts can add up to `room` blocks to it without allocating. `None` means that memory has run out.
+    pub(super) fn new(room: usize) -> Option<Self> {
+        let mut held = VecDeque::new();
+        held.try_reserve_exact(room).ok()?;
+        Some(Self {
+            held,
             table_from: u64::MAX,
             offered_until: None,
             weighed: 0,
             weight: 0,
-        }
-    }
-
-    /// Lets posts add events from `first` on, and up to `most` at a time without allocating.
-    pub(super) fn open_from(&mut self, first: u64, most: usize) {
-        self.offered_until = Some(first);
-        self.held.reserve(most.saturating_sub(self.len()));
+        })
     }
 
     pub(super) fn len(&self) -> usize {

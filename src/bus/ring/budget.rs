@@ -6,7 +6,7 @@
 //!
 //! A `DropNewest` listener reserves nothing in advance here, since nobody knows what later events will
 //! weigh. Each event is added to its backlog after the post, if it fits. So a thread that is suspended
-//! with a backlog's lock can make that listener miss an event, but cannot make the bus hold more.
+//! with a backlog's lock can make that listener miss an event, but cannot make the backlog grow.
 
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -169,23 +169,26 @@ impl Core {
         } else {
             0
         };
+        let depth = self.depth + history;
+        let is_weighed = overflow == Overflow::DropNewest && self.budget.is_some();
+        let backlog = Backlog::new(if is_weighed { depth as usize } else { 0 });
+        let backlog = backlog.ok_or(AttachError::OutOfMemory)?;
         let consumer = Arc::new(Consumer {
             id: consumers.next_id,
             name,
             overflow,
             kind,
-            depth: self.depth + history,
+            depth,
             // SAFETY: this thread holds the lock, as every caller does.
             cursor: unsafe { self.cursors.take() },
             reading_until: Statistic::new(0),
             reserved_until: Statistic::new(0),
-            backlog: Mutex::new(Backlog::new()),
+            backlog: Mutex::new(backlog),
             last_counts: OnceLock::new(),
             status,
         });
         let cursor = &consumer.cursor;
         cursor.set_owner(Some(Arc::clone(&consumer)));
-        let is_weighed = overflow == Overflow::DropNewest && self.budget.is_some();
         match overflow {
             Overflow::Block => cursor.join(Set::Lossless),
             _ if is_weighed => cursor.join(Set::Weighed),
@@ -198,7 +201,7 @@ impl Core {
         // SAFETY: it has read nothing yet, and never reads before its start.
         unsafe { cursor.set(start) };
         if is_weighed {
-            lock(&consumer.backlog).open_from(live_from, consumer.depth as usize);
+            lock(&consumer.backlog).offered_until = Some(live_from);
         }
         let entry = Entry {
             consumer: Arc::clone(&consumer),
