@@ -5,6 +5,7 @@ use std::thread;
 
 use flintbus::{BusHandle, Overflow, RecvError};
 
+use crate::stress::scaled;
 use crate::support::*;
 
 const POSTERS: usize = 3;
@@ -51,7 +52,7 @@ fn promise_1_ceaseless_posters_keep_their_order_through_attaches_flushes_and_the
                 }
                 next
             });
-            for _ in 0..30 {
+            for _ in 0..scaled(5).max(30) {
                 let from = bus.stats().accepted;
                 eventually(|| bus.stats().accepted > from + 20_000);
                 let mut visitor = bus.listener("visitor").subscribe().unwrap();
@@ -71,8 +72,15 @@ fn promise_1_ceaseless_posters_keep_their_order_through_attaches_flushes_and_the
 }
 
 #[test]
-fn a_receiver_that_ceaseless_posts_outrun_accounts_for_every_event() {
-    let (bus, is_over, handled) = (started(1024), AtomicBool::new(false), AtomicU64::new(0));
+fn a_receiver_that_ceaseless_posts_outrun_gets_events_and_accounts_for_the_rest() {
+    for capacity in [4, 1024] {
+        outrun(capacity);
+    }
+}
+
+/// Posts until the receiver has had many events, which it never does if it gets nothing but gaps.
+fn outrun(capacity: usize) {
+    let (bus, is_over, handled) = (started(capacity), AtomicBool::new(false), AtomicU64::new(0));
     let listener = bus.listener("outrun").overflow(Overflow::DropOldest);
     let mut receiver = listener.subscribe().unwrap();
     let mut next = 0;
@@ -86,7 +94,7 @@ fn a_receiver_that_ceaseless_posts_outrun_accounts_for_every_event() {
             match receiver.recv() {
                 Ok(event) => {
                     is_over.store(
-                        handled.fetch_add(1, SeqCst) > 50_000 || *event != next,
+                        handled.fetch_add(1, SeqCst) > 50 * capacity as u64 || *event != next,
                         SeqCst,
                     );
                     assert_eq!(*event, next);

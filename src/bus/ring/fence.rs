@@ -26,8 +26,15 @@ static STATE: AtomicU8 = AtomicU8::new(UNKNOWN);
 
 #[cfg(all(target_os = "linux", not(miri)))]
 fn membarrier(command: i32) -> bool {
-    // SAFETY: this system call takes no pointer and changes no memory.
-    IS_MODEL || unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+    // SAFETY: this system call takes no pointer and changes no memory. `errno` is this thread's, and is
+    // put back because the caller may be a signal handler.
+    IS_MODEL
+        || unsafe {
+            let errno = *libc::__errno_location();
+            let is_done = libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0;
+            *libc::__errno_location() = errno;
+            is_done
+        }
 }
 
 #[cfg(not(all(target_os = "linux", not(miri))))]

@@ -10,12 +10,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Next, Reader};
 use crate::bus::ring::slot::PREFETCH_BYTES;
 use crate::bus::ring::sys::prefetch;
-use crate::bus::sync::IS_MODEL;
+use crate::bus::sync::{IS_MODEL, spin_loop};
 
 /// After this many gaps with no event between them, a receiver's next one is made longer.
 const GAPS_BEFORE_HEADROOM: u32 = 2;
 /// It is longer by this many times the events that were lost since the one before.
 const HEADROOM: u64 = 16;
+/// A receiver that keeps being lapped waits this long to see whether posts are outrunning it right now.
+const SPINS_FOR_A_POST: u32 = if IS_MODEL { 0 } else { 16 };
 
 impl<E> Reader<E> {
     /// Lets go of the block between two receives, but remembers how many more of its events are ready.
@@ -79,17 +81,27 @@ impl<E> Reader<E> {
             oldest.saturating_sub(self.next),
             position.saturating_sub(oldest),
         );
-        let is_starving = self.pins_briefly
-            && self.gaps_in_a_row.0 == self.next
-            && self.gaps_in_a_row.1 >= GAPS_BEFORE_HEADROOM;
         let (last_gap_end, gaps) = self.gaps_in_a_row;
-        let is_outrun = self.pins_briefly && gaps > 0 && self.next < last_gap_end + kept;
-        // Headroom is of use only while posts go on, and none would outlast those of a whole ring.
-        match lost {
-            _ if lost == 0 || lost >= kept || self.end != u64::MAX => oldest,
-            _ if is_outrun && !IS_MODEL && self.ring.has_a_streaming_poster() => oldest + kept / 2,
-            _ if is_starving => oldest + (HEADROOM * lost).min(kept - 1),
-            _ => oldest,
+        let was_lapped_lately = gaps > 0 && self.next < last_gap_end + self.consumer.depth;
+        // Headroom is of use only while posts go on.
+        if lost == 0
+            || kept == 0
+            || !self.pins_briefly
+            || !was_lapped_lately
+            || self.end != u64::MAX
+        {
+            return oldest;
+        }
+        let is_starving = last_gap_end == self.next && gaps >= GAPS_BEFORE_HEADROOM;
+        let newer = |_| {
+            spin_loop();
+            Some(self.ring.position()).filter(|&now| now > position)
+        };
+        match (0..SPINS_FOR_A_POST).find_map(newer) {
+            Some(now) if is_starving => now - 1,
+            Some(now) => now - kept.div_ceil(2),
+            None if is_starving && lost < kept => oldest + (HEADROOM * lost).min(kept - 1),
+            None => oldest,
         }
     }
 
