@@ -261,11 +261,13 @@ impl Core {
         }
     }
 
-    /// Whether another thread posts without a pause for the length of `spins` spin hints.
+    /// Whether another thread posts without a pause for the length of `spins` spin hints. One that is
+    /// dropping old events counts too: it is about to go on, and memory is freed fastest by one thread.
     fn is_streaming_for(&self, spins: usize) -> bool {
         let before = self.position();
         (0..spins).for_each(|_| spin_loop());
         self.position() >= before + spins as u64 / SPINS_PER_STREAMED_POST
+            || self.table.store.has_garbage()
     }
 
     pub(crate) fn has_a_streaming_poster(&self) -> bool {
