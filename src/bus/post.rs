@@ -39,9 +39,9 @@ impl<E: Send + Sync + 'static> BusHandle<E> {
     ///
     /// A thread that is suspended in the middle of its own post does delay the listeners at its event.
     ///
-    /// Every call takes a compare-and-swap, and from then on so do this bus's other posts. Without it, a
-    /// thread that posts flat out is spared that. The first call may spend some microseconds in the kernel
-    /// to take that privilege away.
+    /// On Linux, a thread that calls `post` millions of times a second gets a lease, which spares each post
+    /// its compare-and-swap. `try_post` takes no lease, and a bus on which it is used gives out no more. The
+    /// first call may spend some microseconds in the kernel to revoke one.
     ///
     /// ```
     /// # use flintbus::{Bus, PostErrorKind};

@@ -10,8 +10,8 @@ use super::post_batch::{post_batch, post_slice};
 use super::ring::{Refusal, Sole};
 use super::{BatchError, BusHandle, PartialBatch, PostError, SolePosterError};
 
-/// The only poster of a bus. Its posts need no atomic read-modify-write, whereas a handle's do unless
-/// they come flat out, and always with `try_post`.
+/// The only poster of a bus. Its posts need no atomic read-modify-write at any rate, `try_post` included.
+/// A handle's posts do without one only when millions come a second, and its `try_post` never does.
 ///
 /// While it lives, every other post is handed back as [`SolePoster`](crate::PostErrorKind::SolePoster).
 /// Listeners come and go, and the bus is flushed and stopped, as usual. Those calls pay for the

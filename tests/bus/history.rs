@@ -1,19 +1,9 @@
 //! Sequence numbers, and the history for listeners that come late.
 
-use flintbus::{Bus, Overflow, RecvError};
+use flintbus::{Overflow, RecvError};
 
 use crate::kinds::KINDS;
 use crate::support::*;
-
-fn with_history<E: Send + Sync + 'static>(capacity: usize, history: usize) -> Bus<E> {
-    let bus = Bus::builder()
-        .capacity(capacity)
-        .history(history)
-        .build()
-        .unwrap();
-    bus.start().unwrap();
-    bus
-}
 
 #[test]
 fn sequence_numbers_count_accepted_events_and_go_on_across_gaps() {

@@ -1,11 +1,10 @@
 //! Seeded sequences of operations against the sequential model. `FLINTBUS_STRESS` multiplies their number.
 
-use flintbus::Bus;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::stress::{first_seed, scaled};
-use crate::support::DROPPING;
+use crate::support::{DROPPING, with_history};
 
 /// Plays `steps` on a bus of some type, and returns all that can be seen of it.
 fn play<E: Send + Sync + 'static>(
@@ -14,12 +13,7 @@ fn play<E: Send + Sync + 'static>(
     make: fn(u64) -> E,
     read: fn(&E) -> u64,
 ) -> Vec<String> {
-    let bus = Bus::builder()
-        .capacity(capacity)
-        .history(history)
-        .build()
-        .unwrap();
-    bus.start().unwrap();
+    let bus = with_history(capacity, history);
     let subscribe = |overflow| {
         bus.listener("")
             .overflow(overflow)

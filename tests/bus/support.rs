@@ -28,6 +28,16 @@ pub fn unstarted<E: Send + Sync + 'static>(capacity: usize) -> Bus<E> {
     Bus::builder().capacity(capacity).build().unwrap()
 }
 
+pub fn with_history<E: Send + Sync + 'static>(capacity: usize, history: usize) -> Bus<E> {
+    let bus = Bus::builder()
+        .capacity(capacity)
+        .history(history)
+        .build()
+        .unwrap();
+    bus.start().unwrap();
+    bus
+}
+
 pub fn started<E: Send + Sync + 'static>(capacity: usize) -> Bus<E> {
     let bus = unstarted(capacity);
     bus.start().unwrap();

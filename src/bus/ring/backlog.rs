@@ -2,8 +2,9 @@
 //! moved on.
 //!
 //! A `DropNewest` listener reserves every block that it is going to read, before the events are
-//! posted (but see [`budget`](super::budget)). A listener that is detached gets the blocks that it has yet to read, and one that asks for
-//! the history gets those. Other listeners have none, and read straight from the table.
+//! posted (but see [`budget`](super::budget)). A listener that is detached gets the blocks that it has
+//! yet to read, and one that asks for the history gets those. Other listeners have none, and read
+//! straight from the table.
 
 use std::collections::VecDeque;
 use std::ops::Range;

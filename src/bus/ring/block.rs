@@ -33,7 +33,7 @@ const EMPTY: u8 = 2;
 /// The slot is empty, and its event is in the log of vital events.
 const VITAL: u8 = 3;
 
-/// [`drop_events`] for the ring's type.
+/// [`run_destructors`] for the ring's type.
 pub(super) type Destructor = unsafe fn(Block<'_>, &mut Range<usize>, bool);
 
 /// The size and the layout of a ring's blocks.
@@ -69,7 +69,7 @@ impl Geometry {
             layout: layout.pad_to_align(),
             events_offset,
             event_size: size_of::<E>(),
-            destructor: std::mem::needs_drop::<E>().then_some(drop_events::<E>),
+            destructor: std::mem::needs_drop::<E>().then_some(run_destructors::<E>),
         })
     }
 
@@ -323,7 +323,7 @@ impl<'a> Block<'a> {
 
     /// Whether nothing is left of a stamped slot's event.
     pub(super) fn is_empty(self, slot: usize) -> bool {
-        // Acquire: takes the destructor's effects from the Release in `drop_events`.
+        // Acquire: takes the destructor's effects from the Release in `run_destructors`.
         self.states()[slot].load(Acquire) >= EMPTY
     }
 }
@@ -334,7 +334,7 @@ impl<'a> Block<'a> {
 /// # Safety
 /// The block holds `E`s. The caller has seen the slots stamped, and nobody reads their events any more.
 /// With `exclusive`, no other thread calls this for any of them at the same time.
-unsafe fn drop_events<E>(block: Block<'_>, slots: &mut Range<usize>, exclusive: bool) {
+unsafe fn run_destructors<E>(block: Block<'_>, slots: &mut Range<usize>, exclusive: bool) {
     /// Marks the slot as empty even if the destructor panics.
     struct Emptied<'a>(&'a AtomicU8);
     impl Drop for Emptied<'_> {

@@ -12,18 +12,20 @@ use std::time::Instant;
 
 use crate::bus::sync::{Statistic, now};
 
-/// A trial begins once in this many blocks. Each way gets `TIMED_BLOCKS` of them.
+/// A trial begins once in this many blocks. It times `TIMED_BLOCKS` without a flush, and then as many with.
 const BLOCKS_BETWEEN_TRIALS: u64 = 256;
 const TIMED_BLOCKS: u64 = 6;
 /// The first trial waits until blocks are being reused.
 const FIRST_TRIAL: u64 = 48;
 /// Outside these rates, in bytes a microsecond, taking the lines back is not what limits a poster.
-const SUSPECT_RATES: std::ops::Range<u64> = 1_000..12_000;
+const RATES_WORTH_A_TRIAL: std::ops::Range<u64> = 1_000..12_000;
 
 pub(super) struct CacheTrial {
     is_flushing: Statistic,
-    /// The last block that was opened, and how many nanoseconds after the epoch.
-    opened: (Statistic, Statistic),
+    /// The number of the last block that posts came to.
+    last_block: Statistic,
+    /// When the clock was last read, in nanoseconds after the epoch.
+    last_time: Statistic,
     /// The shortest time that a block has taken in this trial: left in the caches, and flushed.
     best: [Statistic; 2],
     epoch: Instant,
@@ -33,7 +35,8 @@ impl CacheTrial {
     pub(super) fn new() -> Self {
         Self {
             is_flushing: Statistic::new(0),
-            opened: (Statistic::new(0), Statistic::new(0)),
+            last_block: Statistic::new(0),
+            last_time: Statistic::new(0),
             best: [u64::MAX; 2].map(Statistic::new),
             epoch: now(),
         }
@@ -41,18 +44,18 @@ impl CacheTrial {
 
     /// Notes that posts have come to this block of `bytes`, and returns whether to flush the next one.
     pub(super) fn should_flush(&self, number: u64, bytes: u64) -> bool {
-        let last = self.opened.0.load(Relaxed);
+        let last = self.last_block.load(Relaxed);
         if last == number {
             return false;
         }
-        self.opened.0.store(number, Relaxed);
+        self.last_block.store(number, Relaxed);
         let step = number.wrapping_sub(FIRST_TRIAL) % BLOCKS_BETWEEN_TRIALS;
         if step > 2 * TIMED_BLOCKS {
             return self.is_flushing.load(Relaxed) != 0;
         }
         let time = now().saturating_duration_since(self.epoch).as_nanos() as u64;
-        let took = time.saturating_sub(self.opened.1.swap(time, Relaxed));
-        // After a change of ways, the first block was prepared in the other.
+        let took = time.saturating_sub(self.last_time.swap(time, Relaxed));
+        // The first block of each half is not counted, since it was flushed or not before that half began.
         if step == 0 {
             self.best
                 .iter()
@@ -61,11 +64,11 @@ impl CacheTrial {
             self.best[usize::from(step > TIMED_BLOCKS)].fetch_min(took, Relaxed);
         }
         let [cached, flushed] = self.best.each_ref().map(|best| best.load(Relaxed));
-        let is_suspect = SUSPECT_RATES.contains(&(bytes * 1000 / cached.max(1)));
+        let may_help = RATES_WORTH_A_TRIAL.contains(&(bytes * 1000 / cached.max(1)));
         if step < 2 * TIMED_BLOCKS {
-            return step >= TIMED_BLOCKS && is_suspect;
+            return step >= TIMED_BLOCKS && may_help;
         }
-        let is_better = is_suspect && flushed < cached - cached / 8;
+        let is_better = may_help && flushed < cached - cached / 8;
         self.is_flushing.store(is_better.into(), Relaxed);
         is_better
     }

@@ -76,12 +76,13 @@ pub(super) fn light() {
     light_fence(SeqCst);
 }
 
-/// The fence has been available.
+/// Call this only if the fence has been available.
 pub(super) fn heavy() {
     // SeqCst: pairs with the fence in `light`.
     fence(SeqCst);
     if !membarrier(BARRIER) {
-        // A sandbox has forbidden the call since. No more leases are taken, and this one is sat out.
+        // A sandbox has forbidden the call since. No more leases are taken, and this thread waits until
+        // the holder's last store has become visible without a fence.
         STATE.store(UNAVAILABLE, Relaxed);
         thread::sleep(STORES_ARE_VISIBLE_AFTER);
     }

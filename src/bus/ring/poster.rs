@@ -183,7 +183,7 @@ impl<'a, E> Poster<'a, E> {
         let (word, limit) = (tail.peek(), tail.limit());
         let position = word ^ self.usual_flag();
         let is_worthwhile = position < limit
-            && tail.sole_lease().is_some()
+            && tail.has_leases()
             && tail.policy.can_afford_lease(position)
             && match self.role {
                 Role::LockFree => false,

@@ -65,6 +65,12 @@ impl Lease {
 }
 
 impl Tail {
+    /// Topics and buses with a budget have none.
+    #[inline]
+    pub(in crate::bus::ring) fn has_leases(&self) -> bool {
+        !self.leases.is_empty()
+    }
+
     /// This thread's lease, if it has a number. Outside a signal handler, the thread is its holder.
     #[inline(always)]
     pub(in crate::bus::ring) fn thread_lease(&self) -> Option<&Lease> {

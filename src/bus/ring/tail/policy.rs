@@ -1,7 +1,8 @@
 //! When a lease is worth taking. Nothing here decides an outcome, so every access is Relaxed.
 //!
 //! A lease saves a few nanoseconds a post, and revoking it from an idle thread costs microseconds. So
-//! threads take leases only on a bus that is running flat out, and revocations are rationed.
+//! threads take leases only on a bus that is running flat out, and such revocations are rate-limited
+//! by a token bucket that counts events instead of time.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -26,7 +27,8 @@ pub(in crate::bus::ring) struct Policy {
     paid_at: Statistic,
     state: Statistic,
     /// Where the rate was last measured, and how many nanoseconds after the epoch.
-    measured: (Statistic, Statistic),
+    last_position: Statistic,
+    last_time: Statistic,
     epoch: Instant,
 }
 
@@ -35,7 +37,8 @@ impl Policy {
         Self {
             paid_at: Statistic::new(0),
             state: Statistic::new(SLOW),
-            measured: (Statistic::new(0), Statistic::new(0)),
+            last_position: Statistic::new(0),
+            last_time: Statistic::new(0),
             epoch: now(),
         }
     }
@@ -45,7 +48,7 @@ impl Policy {
         self.paid_at.store(paid_at + EVENTS_FOR_A_FENCE, Relaxed);
     }
 
-    /// Whether a lease at `position` could be revoked within the ration.
+    /// Whether a lease at `position` could be revoked within the rate limit.
     pub(in crate::bus::ring) fn can_afford_lease(&self, position: u64) -> bool {
         self.paid_at.load(Relaxed) < position + SAVED_FENCES * EVENTS_FOR_A_FENCE
     }
@@ -60,15 +63,15 @@ impl Policy {
 
     /// Whether ordinary posts should take leases, now that they have reached `position`.
     pub(in crate::bus::ring) fn favours_leases(&self, position: u64) -> bool {
-        let (state, (last_position, last_time)) = (self.state.load(Relaxed), &self.measured);
-        let events = position.saturating_sub(last_position.load(Relaxed));
+        let state = self.state.load(Relaxed);
+        let events = position.saturating_sub(self.last_position.load(Relaxed));
         if state & BARRED != 0 || events < MEASURED_EVENTS {
             return state == FLAT_OUT || state == SLOW && leases_at_once();
         }
         let time = now().saturating_duration_since(self.epoch).as_nanos() as u64;
-        let gap = time.saturating_sub(last_time.load(Relaxed)) / events;
-        last_position.store(position, Relaxed);
-        last_time.store(time, Relaxed);
+        let gap = time.saturating_sub(self.last_time.load(Relaxed)) / events;
+        self.last_position.store(position, Relaxed);
+        self.last_time.store(time, Relaxed);
         let is_flat_out = gap < FLAT_OUT_GAP.as_nanos() as u64;
         let new = if is_flat_out { FLAT_OUT } else { SLOW };
         if new != state {
