@@ -7,6 +7,7 @@
 #![allow(unsafe_code, reason = "the tests need signals, the trap flag and fork")]
 
 mod leases;
+mod payloads;
 mod stepping;
 
 use std::alloc::System;
@@ -197,46 +198,6 @@ fn try_post_returns_during_vital_and_weighed_posts() {
         });
         scene.post_during("a vital post", || scene.bus.post_vital(0).unwrap());
     }
-}
-
-#[test]
-fn a_budget_holds_while_a_thread_is_suspended_with_a_backlogs_lock() {
-    static ALIVE: AtomicU64 = AtomicU64::new(0);
-    struct Counted;
-    impl Drop for Counted {
-        fn drop(&mut self) {
-            ALIVE.fetch_sub(1, SeqCst);
-        }
-    }
-
-    const BUDGET: u64 = 2;
-    let (_alone, builder) = (alone(), Bus::builder().capacity(64));
-    let bus = builder.max_bytes(BUDGET as usize, |_| 1).build().unwrap();
-    let receiver = bus.listener("").overflow(DropNewest).subscribe().unwrap();
-    bus.start().unwrap();
-    let post = || {
-        ALIVE.fetch_add(1, SeqCst);
-        bus.try_post(Counted).unwrap();
-        ALIVE.load(SeqCst)
-    };
-    // This thread's first destructor allocates, which a frozen copy may be unable to.
-    (0..10).for_each(|_| _ = post());
-    let (most, checks) = (AtomicU64::new(0), AtomicU64::new(0));
-    let check = |step: u64| {
-        if step % STRIDE.min(29) == 0 {
-            let posts = || (0..40).map(|_| post() as u8).max().unwrap();
-            let alive = stepping::in_a_frozen_copy(WATCHDOG, posts);
-            most.fetch_max(alive.map_or(u64::MAX, u64::from), SeqCst);
-            checks.fetch_add(1, SeqCst);
-        }
-        true
-    };
-    stepping::during(&check, || receiver.stats());
-    assert!(checks.into_inner() > 10);
-    assert!(
-        (BUDGET..=3 * BUDGET).contains(&most.load(SeqCst)),
-        "{most:?}"
-    );
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::budget::weight_of;
-use super::store::OwnedBlockRef;
+use super::references::OwnedBlockRef;
 
 pub(super) struct Backlog {
     /// In the order of their events.

@@ -123,19 +123,20 @@ pub(super) struct Header {
     pub(super) weight: AtomicU64,
     /// The block that the store made before this one.
     pub(super) older: AtomicPtr<Header>,
-    /// How many references there are. The table holds one while the block is in it.
+    /// The two counts of [`references`](super::references).
     pub(super) references: AtomicU32,
+    pub(super) weak_references: AtomicU32,
     /// Every slot before this one is stamped.
     stamped: AtomicU32,
     /// While the block is garbage, the first slot that no thread has undertaken to empty.
     pub(super) uncollected: AtomicU32,
-    /// While the block is garbage, how many threads and slots keep it from being free.
-    pub(super) collecting: AtomicU32,
     /// The next block on the free or garbage stack.
     pub(super) link: AtomicU32,
     pub(super) id: u32,
     /// Nothing refers to the block, but a poster has yet to stamp a slot in it.
     pub(super) unfinished: AtomicBool,
+    /// While it was garbage, slots without a stamp may have been passed over.
+    pub(super) has_skipped: AtomicBool,
     has_vital: AtomicBool,
     pub(super) accesses: AccessCheck,
 }
@@ -151,12 +152,13 @@ impl Header {
             weight: AtomicU64::new(0),
             older: AtomicPtr::new(std::ptr::null_mut()),
             references: AtomicU32::new(0),
+            weak_references: AtomicU32::new(0),
             stamped: AtomicU32::new(0),
-            uncollected: AtomicU32::new(u32::MAX),
-            collecting: AtomicU32::new(0),
+            uncollected: AtomicU32::new(0),
             link: AtomicU32::new(0),
             id,
             unfinished: AtomicBool::new(false),
+            has_skipped: AtomicBool::new(false),
             has_vital: AtomicBool::new(false),
             accesses: AccessCheck::new(geometry.len),
         };
@@ -182,7 +184,9 @@ impl Header {
         // SAFETY: only a block in use has its stamps and states read.
         clear(unsafe { std::slice::from_raw_parts_mut(Geometry::stamp(block.as_ptr(), 0), marks) });
         header.stamped.store(0, Relaxed);
+        header.uncollected.store(0, Relaxed);
         header.weight.store(0, Relaxed);
+        header.has_skipped.store(false, Relaxed);
         header.has_vital.store(false, Relaxed);
     }
 }
@@ -196,9 +200,8 @@ pub(super) struct Block<'a> {
 
 impl<'a> Block<'a> {
     /// # Safety
-    /// The block has this geometry, and is not freed while the result is used. A reference keeps a
-    /// block from being freed. So does a slot that is claimed and not yet stamped, and so does a
-    /// share in collecting it.
+    /// The block has this geometry, and is not freed while the result is used. A reference of either
+    /// kind keeps a block from being freed. So does a slot that is claimed and not yet stamped.
     #[inline(always)]
     pub(super) unsafe fn new(pointer: NonNull<Header>, geometry: &'a Geometry) -> Self {
         Self { pointer, geometry }
@@ -281,6 +284,12 @@ impl<'a> Block<'a> {
             shared.store(end as u32, Release);
         }
         end
+    }
+
+    /// All the stamped slots, also those behind a slot whose poster is late.
+    pub(super) fn stamped_runs(self) -> impl Iterator<Item = Range<usize>> {
+        let from = move |slot| (slot < self.geometry.len).then(|| slot..self.scan(slot));
+        std::iter::successors(from(0), move |run| from(run.end + 1))
     }
 
     /// Whether the run that begins at `slot` has been stamped.

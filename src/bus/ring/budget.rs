@@ -59,7 +59,9 @@ impl Budget {
 
     pub(super) fn note_evicted(&self, block: Block<'_>) {
         let word = block.header().weight.fetch_or(EVICTED, Relaxed);
-        self.refund(word & !WEIGHED);
+        if word & EVICTED == 0 {
+            self.refund(word & !WEIGHED);
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use super::backlog::Backlog;
 use super::consumer::{Consumer, Kind, Plan};
 use super::cursors::Set;
-use super::store::OwnedBlockRef;
+use super::references::OwnedBlockRef;
 use super::table::NotInstalled;
 use super::tail::{CLOSED, NO_LISTENERS};
 use super::vital::VitalLog;

@@ -10,6 +10,7 @@ use std::sync::{Arc, PoisonError};
 use std::task::Waker;
 
 use super::consumer::Consumer;
+use super::pin_cache::PinCache;
 use super::sys::store_release;
 use crate::bus::callback::wake;
 use crate::bus::sync::{AtomicU32, AtomicU64, AtomicWaker, OnceLock, Padded, RwLock, Statistic};
@@ -38,6 +39,8 @@ pub(crate) enum Set {
     Napping,
     /// Posts keep this `DropNewest` listener's backlog within the bus's budget.
     Weighed,
+    /// This receiver may have a reference in its [`PinCache`].
+    CachesPin,
 }
 
 /// How far one listener is, and how to get its attention.
@@ -49,6 +52,7 @@ pub(crate) struct Cursor {
     /// The highest lag that anybody has seen.
     max_lag: Statistic,
     attention: AtomicU32,
+    pub(super) pin_cache: PinCache,
     waker: AtomicWaker,
     /// Posts only try this lock, and it is taken for writing only when the listener comes or goes.
     owner: RwLock<Option<Arc<Consumer>>>,
@@ -189,7 +193,7 @@ impl Cursor {
 }
 
 struct Group {
-    sets: [AtomicU64; 5],
+    sets: [AtomicU64; 6],
     cursors: Box<[Padded<Cursor>]>,
     next: OnceLock<Arc<Group>>,
 }
@@ -202,6 +206,7 @@ impl Group {
                 live_from: AtomicU64::new(0),
                 max_lag: Statistic::new(0),
                 attention: AtomicU32::new(0),
+                pin_cache: PinCache::new(),
                 waker: AtomicWaker::new(),
                 owner: RwLock::new(None),
             })
@@ -284,6 +289,17 @@ impl Cursors {
         // Relaxed: the caller only acts on a cursor that is in the set.
         let is_in = group.sets[set as usize].load(Relaxed) >> index & 1 != 0;
         is_in.then(|| &*group.cursors[index])
+    }
+
+    /// Calls `visit` with each cursor in a set, and with a function that takes the cursor out of it.
+    pub(super) fn for_each_in(&self, set: Set, mut visit: impl FnMut(&Cursor, &dyn Fn())) {
+        for group in self.groups() {
+            // Relaxed: the caller orders what it does with the cursor.
+            let bits = &group.sets[set as usize];
+            for (index, cursor) in group.members(bits.load(Relaxed)) {
+                visit(cursor, &|| _ = bits.fetch_and(!(1 << index), Relaxed));
+            }
+        }
     }
 
     /// Empties a set, and wakes the listeners that were in it.

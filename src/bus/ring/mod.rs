@@ -22,10 +22,14 @@ mod cache_trial;
 mod consumer;
 mod consumers;
 mod cursors;
+mod eviction;
 mod fence;
+mod garbage;
+mod pin_cache;
 mod post;
 mod poster;
 mod reader;
+mod references;
 mod room;
 mod slabs;
 mod slot;
@@ -147,6 +151,8 @@ struct Front {
     laggard: AtomicUsize,
     /// Every block before this one has left the table, or is leaving it.
     oldest_block: AtomicU64,
+    /// Every block before this one has been seen to have left it.
+    vacated_before: Statistic,
 }
 
 /// What listeners, and posts that have to wait, write.
@@ -218,6 +224,7 @@ impl<E: Send + Sync + 'static> Ring<E> {
                     floor: AtomicU64::new(0),
                     laggard: AtomicUsize::new(0),
                     oldest_block: AtomicU64::new(0),
+                    vacated_before: Statistic::new(0),
                 }),
                 rear: Padded::new(Rear {
                     consumers: Mutex::new(Consumers::default()),

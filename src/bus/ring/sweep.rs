@@ -12,7 +12,7 @@ use super::Core;
 use super::block::{Block, Header};
 use super::consumer::Consumer;
 use super::consumers::Consumers;
-use super::store::drop_events;
+use super::garbage::drop_events;
 use super::vital::Vital;
 use crate::bus::callback::{Inside, contain};
 use crate::bus::sync::MutexGuard;
@@ -195,7 +195,7 @@ impl Core {
                 // SAFETY: `plan_sweep` ends the range at the position or before it.
                 unsafe { self.evict_before(self.geometry.number_of(unneeded.events.end)) };
             }
-            store.retire_finished();
+            store.recycle_unfinished();
             // Posts may go on making garbage, so this takes on no more than there can be now.
             let mut left = self.geometry.first_of(store.slabs.count());
             while store.has_garbage() && left > 0 && !has_passed(deadline) {
@@ -286,7 +286,7 @@ impl Core {
         drop(consumers);
         self.drop_vital(vital);
         let _inside = Inside::destructors(self.id());
-        self.table.store.retire_finished();
+        self.table.store.recycle_unfinished();
         for (block, header) in self.table.store.slabs.all() {
             // SAFETY: nobody needed these events under the lock, and the block is this ring's.
             are_gone &= unsafe { self.release_block(block, header, &unneeded, deadline) };
@@ -309,7 +309,7 @@ impl Core {
     ) -> bool {
         let (store, len) = (&self.table.store, self.geometry.len);
         // Acquire: if the block has been freed or reused, takes its destructors' effects from the
-        // Release in `Store::free` or `Store::take`.
+        // Release in `Store::recycle` or `Store::take`.
         let first = header.first.load(Acquire);
         if unneeded
             .within(first..first.saturating_add(len as u64))
@@ -323,19 +323,21 @@ impl Core {
             // SAFETY: the caller's promise.
             return unsafe { self.drop_unneeded(block.block(), unneeded, deadline) };
         }
-        let empty_garbage = |block: Block<'_>| {
-            let end = unneeded
-                .events
-                .end
-                .saturating_sub(block.first())
-                .min(len as u64) as usize;
-            let on_panic = |panic| self.warnings.destructor_panicked(panic);
-            // SAFETY: the caller's promise.
-            let collect_one = || unsafe { store.collect_slots(pointer, 1, end, &on_panic) };
-            while !has_passed(deadline) && collect_one() > 0 {}
-            (0..end).all(|slot| block.is_empty(slot))
-        };
         // SAFETY: the caller's promise.
-        unsafe { store.share_garbage(pointer, empty_garbage) }.unwrap_or(false)
+        let Some(weak) = (unsafe { store.try_weak_reference(pointer) }) else {
+            return false;
+        };
+        let (block, on_panic) = (weak.block(), |panic| {
+            self.warnings.destructor_panicked(panic)
+        });
+        let end = unneeded
+            .events
+            .end
+            .saturating_sub(block.first())
+            .min(len as u64) as usize;
+        weak.as_garbage().is_some_and(|garbage| {
+            while !has_passed(deadline) && garbage.collect_slots(1, end, &on_panic) > 0 {}
+            (0..end).all(|slot| block.is_empty(slot))
+        })
     }
 }

@@ -7,8 +7,9 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::block::{Block, Header, UNUSED};
-use super::store::{BlockRef, Store};
+use super::block::{Header, UNUSED};
+use super::references::{BlockRef, WeakRef};
+use super::store::Store;
 use crate::bus::sync::AtomicPtr;
 
 pub(super) struct Table {
@@ -28,6 +29,7 @@ pub(super) enum NotInstalled {
 
 /// An odd address is no block's. With 32-bit addresses the lap wraps, which would mislead only a
 /// thread that is suspended for exactly a multiple of 2^31 laps.
+#[inline]
 fn awaiting(lap: u64) -> *mut Header {
     std::ptr::without_provenance_mut((lap as usize) << 1 | 1)
 }
@@ -56,6 +58,7 @@ impl Table {
         unsafe { self.entries.get_unchecked(number as usize & self.mask) }
     }
 
+    #[inline]
     fn lap_of(&self, number: u64) -> u64 {
         number >> self.entries.len().trailing_zeros()
     }
@@ -70,7 +73,7 @@ impl Table {
     #[inline]
     fn load(&self, number: u64) -> *mut Header {
         // Acquire: takes the block from the Release in `install`, or the news that it is past from
-        // the Release in `remove`.
+        // the Release in `vacate`.
         self.entry(number).load(Acquire)
     }
 
@@ -92,14 +95,36 @@ impl Table {
         let block = block_in(self.load(number))?;
         // SAFETY: the table holds only blocks of its store.
         let reference = unsafe { self.store.try_reference(block) }?;
-        let first = self.store.geometry().first_of(number);
-        (self.holds(number, block) == Some(first)).then_some(reference)
+        self.has_as(number, block).then_some(reference)
+    }
+
+    /// A weak reference to a block, if it is in the table.
+    pub(super) fn get_weak(&self, number: u64) -> Option<WeakRef<'_>> {
+        let block = block_in(self.load(number))?;
+        // SAFETY: the table holds only blocks of its store.
+        let weak = unsafe { self.store.try_weak_reference(block) }?;
+        self.has_as(number, block).then_some(weak)
+    }
+
+    pub(super) fn has(&self, number: u64) -> bool {
+        block_in(self.load(number)).is_some_and(|block| self.has_as(number, block))
+    }
+
+    #[inline]
+    fn has_as(&self, number: u64, block: NonNull<Header>) -> bool {
+        self.holds(number, block) == Some(self.store.geometry().first_of(number))
     }
 
     /// Whether the table seems to have a block in this one's entry.
     #[inline]
     pub(super) fn looks_installed(&self, number: u64) -> bool {
         block_in(self.peek(number)).is_some()
+    }
+
+    /// Whether a block's entry seems to be waiting for it. Posts have then not got that far.
+    #[inline]
+    pub(super) fn looks_awaited(&self, number: u64) -> bool {
+        self.peek(number) == awaiting(self.lap_of(number))
     }
 
     /// Puts a block in the table unless it is there, and returns it. The caller gets no reference, so
@@ -123,37 +148,33 @@ impl Table {
                 return Err(NotInstalled::Past);
             }
             let new = self.store.take(first).ok_or(NotInstalled::OutOfMemory)?;
-            let pointer = new.block().pointer.as_ptr();
             // Release: hands the cleared block to the Acquire in `load`.
             match self
                 .entry(number)
-                .compare_exchange(seen, pointer, Release, Relaxed)
+                .compare_exchange(seen, new.as_ptr(), Release, Relaxed)
             {
-                Ok(_) => return Ok(new.into_raw()),
-                // Relaxed: giving up the reference publishes it.
-                Err(_) => new.block().header().first.store(UNUSED, Relaxed),
+                Ok(_) => return Ok(new),
+                // SAFETY: the block has never been in the table, so no post has claimed a slot in it, and
+                // only this thread gives up that reference.
+                Err(_) => unsafe {
+                    // Relaxed: giving up the reference publishes it.
+                    new.as_ref().first.store(UNUSED, Relaxed);
+                    self.store.release_for_table(new);
+                },
             }
         }
     }
 
-    /// Takes a block out of the table. The one thread that does so calls `removed` with it.
+    /// Empties the entry of a block that `get_weak` has returned, unless that has been done. The weak
+    /// reference keeps the block from coming round to this entry again meanwhile.
     ///
     /// # Safety
     /// The position is past the block. Posts write to the block at the position without a reference.
-    pub(super) unsafe fn remove(&self, number: u64, removed: impl FnOnce(Block<'_>)) {
-        // The reference keeps the block from coming round to this entry again meanwhile.
-        let Some(reference) = self.get(number) else {
-            return;
-        };
-        let (block, next) = (reference.block(), awaiting(self.lap_of(number) + 1));
+    pub(super) unsafe fn vacate(&self, number: u64, weak: &WeakRef<'_>) {
+        let (block, next) = (weak.block().pointer, awaiting(self.lap_of(number) + 1));
         // Release: pairs with the Acquire in `load`, and tells a reader why the block has gone.
-        let swapped =
-            self.entry(number)
-                .compare_exchange(block.pointer.as_ptr(), next, Release, Relaxed);
-        if swapped.is_ok() {
-            removed(block);
-            // SAFETY: this thread now owns the table's reference as well as its own.
-            unsafe { self.store.release(reference.into_raw(), 2) };
-        }
+        let _ = self
+            .entry(number)
+            .compare_exchange(block.as_ptr(), next, Release, Relaxed);
     }
 }

@@ -1,15 +1,16 @@
-//! Moving the window of blocks along: installing new ones, and taking old ones out of the table.
+//! Moving the window of blocks along: installing new ones, and choosing which to [evict](super::eviction).
 //!
 //! Posts do this on their slow path, about once for each block. Every step is one that any other
 //! poster can do instead, so none of them waits for another.
 
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::Core;
-use super::block::{Block, Header};
+use super::block::Header;
 use super::cache_trial::CacheTrial;
 use super::cursors::Set;
+use super::garbage::Garbage;
 use super::slot::PREFETCH_BYTES;
 use super::sys::{CACHE_LINE, flush_from_caches, prefetch};
 use super::table::NotInstalled;
@@ -32,44 +33,11 @@ impl Core {
                 Err(NotInstalled::Occupied(old)) => unsafe {
                     self.evict_before(old + 1);
                     // The thread that set out to remove it may be suspended.
-                    self.remove(old);
+                    self.finish_eviction(old, |_| ());
                 },
                 outcome => return outcome,
             }
         }
-    }
-
-    /// The first event that the table still has.
-    #[inline]
-    pub(super) fn oldest_event(&self) -> u64 {
-        // Acquire: pairs with the Release in `evict_before`, so the position is then at least this.
-        self.geometry
-            .first_of(self.front.oldest_block.load(Acquire))
-    }
-
-    /// Takes the blocks before this one out of the table. Their events are left as garbage.
-    ///
-    /// # Safety
-    /// The position has reached the block with this number.
-    pub(super) unsafe fn evict_before(&self, number: u64) {
-        let next = |oldest| (oldest < number).then_some(oldest + 1);
-        // Release: pairs with the Acquire in `oldest_event`.
-        while let Ok(oldest) = self.front.oldest_block.fetch_update(Release, Relaxed, next) {
-            // SAFETY: the caller's promise.
-            unsafe { self.remove(oldest) };
-        }
-    }
-
-    /// # Safety
-    /// The position is past the block.
-    unsafe fn remove(&self, number: u64) {
-        let refund = |block: Block<'_>| {
-            if let Some(budget) = &self.budget {
-                budget.note_evicted(block);
-            }
-        };
-        // SAFETY: the caller's promise.
-        unsafe { self.table.remove(number, refund) };
     }
 
     /// Prepares for the posts from `position` on, and lets them take the fast path up to `room_end`.
@@ -78,7 +46,8 @@ impl Core {
     /// The tail has reached `position`.
     #[inline(never)]
     pub(super) unsafe fn advance_window(&self, position: u64, room_end: u64) {
-        let (geometry, had_garbage) = (&self.geometry, self.table.store.has_garbage());
+        let (geometry, stalled) = (&self.geometry, self.stalled_eviction());
+        let had_garbage = stalled.is_some() || self.table.store.has_garbage();
         let outside = geometry.number_of(position.saturating_sub(self.depth + self.history));
         // Acquire: as in `known_floor`.
         let passed = geometry.number_of(self.rear.passed.load(Acquire));
@@ -100,7 +69,11 @@ impl Core {
             // SAFETY: the caller's promise.
             unsafe { self.raise_limit(position, end) };
         }
-        self.collect_garbage_in_post();
+        // A destructor that posts runs no more destructors, or it could recurse without bound.
+        if (had_garbage || self.table.store.has_garbage()) && !Inside::destructor_of(self.id()) {
+            // SAFETY: `stalled_eviction` has found it.
+            unsafe { self.collect_garbage_in_post(stalled) };
+        }
     }
 
     /// Lets posts take the fast path up to `end`, or to the end of the block at `position`.
@@ -144,7 +117,7 @@ impl Core {
             .as_ref()
             .is_some_and(|trial| is_faster(trial))
         {
-            if let Some(next) = self.table.get(number + 1) {
+            if let Some(next) = self.table.get_weak(number + 1) {
                 let events = self.geometry.event::<u8>(next.block().pointer.as_ptr(), 0);
                 // SAFETY: these are the block's events, but for the first, which have been fetched already.
                 unsafe {
@@ -157,19 +130,22 @@ impl Core {
         }
     }
 
-    fn collect_garbage_in_post(&self) {
-        let store = &self.table.store;
-        // A destructor that posts runs no more destructors, or it could recurse without bound.
-        if store.has_garbage() && !Inside::destructor_of(self.id()) {
-            let limit = match self.budget {
-                // One heavy event can push all the others out.
-                Some(_) => self.depth + self.history,
-                None => self.geometry.first_of(BLOCKS_FOR_ONE_POST + 1),
-            };
-            store.collect(limit as usize, &|panic| {
-                self.warnings.destructor_panicked(panic)
-            });
+    /// # Safety
+    /// The position is past the `stalled` block.
+    unsafe fn collect_garbage_in_post(&self, stalled: Option<u64>) {
+        let _inside = Inside::destructors(self.id());
+        let on_panic = |panic| self.warnings.destructor_panicked(panic);
+        if let Some(number) = stalled {
+            let empty = |garbage: Garbage<'_>| _ = garbage.collect(usize::MAX, &on_panic);
+            // SAFETY: the caller's promise.
+            unsafe { self.finish_eviction(number, empty) };
         }
+        let limit = match self.budget {
+            // One heavy event can push all the others out.
+            Some(_) => self.depth + self.history,
+            None => self.geometry.first_of(BLOCKS_FOR_ONE_POST + 1),
+        };
+        self.table.store.collect(limit as usize, &on_panic);
     }
 
     /// Has the reporter look for lost events if a dropping listener may have lost one. Returns the

@@ -28,8 +28,10 @@ impl<E> Reader<E> {
     pub(crate) fn advance(&mut self, count: usize) {
         assert!(count <= self.ready(), "only ready events are delivered");
         self.next += count as u64;
-        if self.pins_briefly || !self.move_plainly() {
+        if !self.move_plainly() {
             self.advance_and_report();
+        } else if self.pins_briefly {
+            self.unpin_until_resumed();
         }
     }
 
@@ -58,9 +60,6 @@ impl<E> Reader<E> {
 
     #[inline(never)]
     fn advance_and_report(&mut self) {
-        if self.pins_briefly && self.move_plainly() {
-            return self.unpin_until_resumed();
-        }
         assert!(self.loans.is_empty(), "runs on loan are given back first");
         self.leave_finished_events();
         // SAFETY: no run is on loan, and the reader is past these events.

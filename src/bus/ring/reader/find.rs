@@ -102,6 +102,7 @@ impl<E> Reader<E> {
     /// Takes a reference to the next event's block, or else says what there is instead.
     #[inline(never)]
     fn pin_block(&mut self) -> Option<Next> {
+        self.release_block();
         let (ring, next) = (&*self.ring, self.next);
         if next >= self.table_from {
             let Some(block) = ring.table.get(ring.geometry.number_of(next)) else {

@@ -20,30 +20,36 @@ const HEADROOM: u64 = 16;
 const SPINS_FOR_A_POST: u32 = if IS_MODEL { 0 } else { 16 };
 
 impl<E> Reader<E> {
-    /// Lets go of the block between two receives, but remembers how many more of its events are ready.
-    #[inline]
+    /// Caches the block between two receives, and remembers how many more of its events are ready.
+    #[inline(never)]
     pub(super) fn unpin_until_resumed(&mut self) {
         self.resumable = std::mem::replace(&mut self.ready, self.next);
-        self.block.set(None);
         self.block_end = self.next;
+        let number = self.ring.geometry.number_of(self.next);
+        // SAFETY: the consumer has no other reader, and the block is from its ring.
+        unsafe { self.cached_pin.put(&self.consumer.cursor, &mut self.block) };
+        // An eviction cannot revoke the reference while the events are being read.
+        if !self.cached_pin.is(self.ring.table.peek(number)) {
+            self.unpin_block();
+        }
     }
 
     /// Makes those events ready again, unless they are lost. Returns how many can be read without a look.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn resume(&mut self) -> usize {
-        let (ring, end) = (&*self.ring, std::mem::take(&mut self.resumable));
+        let end = std::mem::take(&mut self.resumable);
         if self.cursor().has_control() {
             return 0;
-        } else if self.next < end && self.next >= self.table_from && self.lapped_until().is_none() {
-            let block = ring.table.get(ring.geometry.number_of(self.next));
-            if block.is_some() {
-                // A number is installed only once, so this is the block that `origin` points into.
-                self.block.set(block);
-                // Counting references stalls the processor, so it would not look ahead by itself.
-                let event = self.origin.wrapping_add(self.next as usize);
-                prefetch::<false>(event.cast::<u8>().wrapping_add(PREFETCH_BYTES));
-                (self.ready, self.block_end) = (end, ring.geometry.end_of_block(self.next));
-            }
+        } else if self.next < end
+            && self.next >= self.table_from
+            && (!self.may_be_lapped() || self.first_kept() <= self.next)
+            // SAFETY: the consumer has no other reader, and the block is from its ring.
+            && unsafe { self.cached_pin.take(self.cursor.as_ref(), &mut self.block) }
+        {
+            // Taking the reference stalls the processor, so it would not look ahead by itself.
+            let event = self.origin.wrapping_add(self.next as usize);
+            prefetch::<false>(event.cast::<u8>().wrapping_add(PREFETCH_BYTES));
+            (self.ready, self.block_end) = (end, self.ring.geometry.end_of_block(self.next));
         }
         self.ready()
     }
@@ -55,22 +61,21 @@ impl<E> Reader<E> {
             && self.next >= self.table_from
             // Relaxed: only this reader writes it.
             && self.next >= self.consumer.reserved_until.load(Relaxed)
-            && self.may_be_lapped();
+            && (self.next < self.block_end || self.may_be_lapped());
         is_in_danger
             .then(|| self.first_kept())
             .filter(|&kept| self.next < kept)
     }
 
     /// Reading the position takes its cache line from the posters, so a receiver must not do that for
-    /// every event. Posts cannot be too far ahead before their block is installed. If that block has
-    /// been and gone, so has the reader's own, which it is about to look for.
+    /// every event. Posts cannot be too far ahead before their block is installed.
     #[inline]
     fn may_be_lapped(&self) -> bool {
         let too_far = self
             .ring
             .geometry
             .number_of(self.next + self.consumer.depth);
-        self.next < self.block_end || self.ring.table.looks_installed(too_far)
+        !self.ring.table.looks_awaited(too_far)
     }
 
     /// The event to go on from. It is later than the next one if that has been lost.

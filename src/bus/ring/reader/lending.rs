@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Reader;
 use crate::bus::ring::Ring;
-use crate::bus::ring::store::OwnedBlockRef;
+use crate::bus::ring::references::OwnedBlockRef;
 use crate::bus::ring::vital::VitalEvent;
 
 /// Events that stay alive until they are given back to their reader.

@@ -19,7 +19,8 @@ pub(crate) use lending::Run;
 
 use super::consumer::{Consumer, Kind};
 use super::cursors::Cursor;
-use super::store::OwnedBlockRef;
+use super::pin_cache::CachedPin;
+use super::references::OwnedBlockRef;
 use super::vital::Vital;
 use super::{Ring, budget};
 use crate::bus::Overflow;
@@ -65,9 +66,10 @@ pub(crate) struct Reader<E> {
     is_abandoned: bool,
     table_from: u64,
     loses_oldest: bool,
-    /// It lets go of its block between two receives.
+    /// It lets go of its block between two receives, or leaves it where it can be revoked.
     pins_briefly: bool,
-    /// What `ready` was when it did.
+    /// That block, and what `ready` was.
+    cached_pin: CachedPin,
     resumable: u64,
     /// Where its last gap ended, and how many gaps had no event between them.
     gaps_in_a_row: (u64, u32),
@@ -109,6 +111,7 @@ impl<E> Reader<E> {
             table_from: u64::MAX,
             loses_oldest,
             pins_briefly: loses_oldest && consumer.kind == Kind::Receiver,
+            cached_pin: CachedPin::NONE,
             resumable: 0,
             gaps_in_a_row: (next, 0),
             checkpoints: Checkpoints::new(&ring, &consumer),
@@ -211,8 +214,14 @@ impl<E> Reader<E> {
     #[inline]
     fn unpin_block(&mut self) {
         self.forget_ready();
-        self.block.set(None);
+        self.release_block();
         self.block_end = self.next;
+    }
+
+    #[inline]
+    fn release_block(&mut self) {
+        // SAFETY: the consumer has no other reader, and the block is from its ring.
+        unsafe { self.cached_pin.clear(self.cursor.as_ref(), &mut self.block) };
     }
 
     /// The first `count` ready events.

@@ -1,0 +1,100 @@
+//! How many payloads a suspended thread keeps alive.
+
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::thread;
+
+use flintbus::Bus;
+use flintbus::Overflow::{DropNewest, DropOldest};
+
+use crate::{STRIDE, WATCHDOG, alone, stepping};
+
+/// The tests run one at a time, and each leaves this at zero.
+static ALIVE: AtomicU64 = AtomicU64::new(0);
+
+struct Counted;
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        ALIVE.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Posts a payload, and returns how many are alive then.
+fn post(bus: &Bus<Counted>) -> u8 {
+    ALIVE.fetch_add(1, SeqCst);
+    bus.try_post(Counted).unwrap();
+    ALIVE.load(SeqCst).try_into().unwrap_or(u8::MAX)
+}
+
+/// Suspends `call` at each instruction, and has another thread run `check` in a frozen copy. Returns
+/// the highest result. That thread first runs `check` for real, because its first destructor allocates.
+fn highest_during(call: impl FnOnce(), check: impl Fn() -> u8 + Sync) -> u8 {
+    let (turn, is_over) = (Barrier::new(2), AtomicBool::new(false));
+    let results = thread::scope(|scope| {
+        let checker = scope.spawn(|| {
+            let mut results = vec![];
+            check();
+            turn.wait();
+            loop {
+                turn.wait();
+                if is_over.load(SeqCst) {
+                    return results;
+                }
+                results.push(stepping::in_a_frozen_copy(WATCHDOG, &check).unwrap_or(u8::MAX));
+                turn.wait();
+            }
+        });
+        turn.wait();
+        let on_step = |step| {
+            if step % STRIDE.min(29) == 0 {
+                turn.wait();
+                turn.wait();
+            }
+            true
+        };
+        stepping::during(&on_step, call);
+        is_over.store(true, SeqCst);
+        turn.wait();
+        checker.join().unwrap()
+    });
+    assert!(results.len() > 10, "the call was hardly interrupted");
+    println!("suspended at {} instructions", results.len());
+    results.into_iter().max().unwrap()
+}
+
+/// A ring with blocks of 8, whose listeners may be 24 events behind.
+const CAPACITY: usize = 16;
+const BLOCK: u8 = 8;
+const DEPTH: u8 = 24;
+
+/// Posts more than a ring of events, and returns the fewest payloads that were alive during the last block.
+fn fewest_alive(bus: &Bus<Counted>) -> u8 {
+    (0..DEPTH + BLOCK).for_each(|_| _ = post(bus));
+    (0..BLOCK).map(|_| post(bus)).min().unwrap()
+}
+
+#[test]
+fn a_suspended_poster_keeps_no_block_of_payloads_alive() {
+    let (_alone, bus) = (alone(), Bus::builder().capacity(CAPACITY).build().unwrap());
+    let _unread = bus.listener("").overflow(DropOldest).subscribe().unwrap();
+    bus.start().unwrap();
+    // One of these posts opens a block, evicts another and drops its events.
+    let posts = || (0..BLOCK).for_each(|_| _ = post(&bus));
+    let alive = highest_during(posts, || fewest_alive(&bus));
+    // The suspended thread has an event to post, or one to drop.
+    assert_eq!(alive, fewest_alive(&bus) + 1);
+    assert!(alive < DEPTH + BLOCK);
+}
+
+#[test]
+fn a_budget_holds_while_a_thread_is_suspended_with_a_backlogs_lock() {
+    const BUDGET: u8 = 2;
+    let (_alone, builder) = (alone(), Bus::builder().capacity(64));
+    let bus = builder.max_bytes(BUDGET.into(), |_| 1).build().unwrap();
+    let receiver = bus.listener("").overflow(DropNewest).subscribe().unwrap();
+    bus.start().unwrap();
+    let posts = || (0..40).map(|_| post(&bus)).max().unwrap();
+    let alive = highest_during(|| drop(receiver.stats()), posts);
+    assert!((BUDGET..=3 * BUDGET).contains(&alive), "{alive}");
+}
