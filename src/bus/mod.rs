@@ -42,6 +42,7 @@ mod status;
 mod subscription;
 #[cfg_attr(flintbus_loom, path = "../../loom-tests/sync.rs")]
 mod sync;
+mod throughput;
 mod topics;
 mod wait;
 mod warnings;

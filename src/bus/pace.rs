@@ -5,6 +5,7 @@
 //! spins for a moment. A pause that gathers next to nothing shows that the poster is waiting for an
 //! answer, and the reader then stays awake for a while instead. [`Burst`] guesses where a burst ends.
 
+use std::mem::needs_drop;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use super::burst::Burst;
 use super::ring::Ring;
 use super::subscription::Subscription;
 use super::sync::{IS_MODEL, now, spin_loop};
+use super::throughput::{FLAT_OUT_PERIOD, Throughput};
 use super::wait::{Step, block_on, with_parker};
 
 /// The length of a nap. The kernel's timer slack adds about 50 µs.
@@ -30,8 +32,6 @@ const LIGHT_LOAD: Duration = Duration::from_nanos(30);
 const AWAKE_GAP: Duration = Duration::from_micros(25);
 /// Events closer together than this are a stream: reading each at once would slow the poster.
 const STREAM_GAP: Duration = Duration::from_nanos(300);
-/// A bus whose events are closer together than this is running flat out.
-pub(crate) const FLAT_OUT_GAP: Duration = Duration::from_nanos(500);
 /// How long a reader that does not nap leaves a stream alone.
 const LINGER: Duration = Duration::from_micros(4);
 /// For how many events a reader does without pauses after one was of no use: at first, and at most.
@@ -64,6 +64,7 @@ pub(crate) struct Pace<E> {
     /// An event has come promptly since the last useless pause, as an answer to an answer does.
     is_answering: bool,
     burst: Burst,
+    throughput: Throughput,
 }
 
 impl<E> Pace<E> {
@@ -80,6 +81,7 @@ impl<E> Pace<E> {
             unpaused_events: UNPAUSED_EVENTS.0,
             is_answering: false,
             burst: Burst::new(now, position),
+            throughput: Throughput::new(now, position),
         }
     }
 
@@ -276,11 +278,21 @@ impl<E> Pace<E> {
             true => Backoff::expecting(self.now, AWAKE_GAP.min(self.gap.saturating_mul(2))),
             false => Backoff::none(self.now),
         };
-        let step = |waker: Option<&_>| match subscription.poll_work(waker) {
-            _ if also() => Step::Done(()),
-            step => step,
+        let mut wait_until = |until, sweeps| {
+            let step = |waker: Option<&_>| match subscription.poll_work(waker, sweeps) {
+                _ if also() => Step::Done(()),
+                step => step,
+            };
+            block_on(&mut backoff, until, step)
         };
-        let found = block_on(&mut backoff, deadline, step);
+        // A flat-out poster stops now and then to drop old events. A reader that took that for the end,
+        // and dropped events on its own core, would slow the poster's allocator and cause more such stops.
+        let sweep_at = Some(self.now + FLAT_OUT_PERIOD)
+            .filter(|_| needs_drop::<E>() && self.throughput.is_flat_out(self.now, position))
+            .filter(|&at| deadline.is_none_or(|deadline| at < deadline));
+        let found = sweep_at
+            .and_then(|at| wait_until(Some(at), false))
+            .or_else(|| wait_until(deadline, true));
         if backoff.now - std::mem::replace(&mut self.now, backoff.now) > NAP_PERIOD / 2 {
             self.burst.begin_next(self.now, position);
         } else if !is_early {

@@ -149,21 +149,26 @@ impl<E> Subscription<E> {
         Work::Gap(missed)
     }
 
-    /// A step of the wait for work. With a waker, it drops the events that it has passed, and arranges
-    /// to be woken.
+    /// A step of the wait for work. With a waker it arranges to be woken, and if it `sweeps`, it first
+    /// drops the events that it has passed.
     #[inline]
-    pub(crate) fn poll_work(&mut self, waker: Option<&Waker>) -> Step<()> {
+    pub(crate) fn poll_work(&mut self, waker: Option<&Waker>, sweeps: bool) -> Step<()> {
         match waker {
             _ if self.has_work() => Step::Done(()),
             None => Step::Sleep,
-            Some(waker) => self.prepare_to_sleep(waker),
+            Some(waker) if sweeps => self.prepare_to_sleep(waker),
+            Some(waker) => self.arrange_wake(waker),
         }
     }
 
-    /// The same step, for a caller that has just found no work.
+    /// The same step with a sweep, for a caller that has just found no work.
     pub(crate) fn prepare_to_sleep(&mut self, waker: &Waker) -> Step<()> {
         // This comes first, because a destructor that parks the thread would use up its wake.
         self.reader.sweep();
+        self.arrange_wake(waker)
+    }
+
+    fn arrange_wake(&mut self, waker: &Waker) -> Step<()> {
         self.reader.register(waker);
         let position = self.reader.position();
         let step = self

@@ -204,7 +204,7 @@ async fn serve<E, R: Outcome>(
             Work::Nothing => {
                 is_busy = false;
                 busy.stop(now());
-                until_done(|waker| subscription.poll_work(waker)).await;
+                until_done(|waker| subscription.poll_work(waker, true)).await;
             }
             Work::End => break,
         }

@@ -10,11 +10,20 @@ use super::block::{Block, UNUSED};
 use super::references::WeakRef;
 use crate::bus::callback::contain;
 
-/// A thread takes this share of a block at a time, which is from 1 to 16 slots.
+/// A thread takes this share of a block at a time.
 const SHARES_OF_A_BLOCK: usize = 64;
+/// That is at most this many slots. It always takes this many if destructors are known to be quick.
+const LARGEST_SHARE: usize = 16;
 
 /// Where the message of a destructor's panic goes.
 pub(super) type OnPanic<'a> = &'a dyn Fn(String);
+
+/// How to empty garbage.
+#[derive(Clone, Copy)]
+pub(super) struct Collector<'a> {
+    pub(super) has_quick_destructors: bool,
+    pub(super) on_panic: OnPanic<'a>,
+}
 
 /// A block whose events nobody can read any more.
 pub(super) struct Garbage<'a> {
@@ -38,11 +47,15 @@ impl WeakRef<'_> {
 impl Garbage<'_> {
     /// Empties slots until about `limit` are done. Returns how many, which is fewer only if all the
     /// others have been taken.
-    pub(super) fn collect(&self, limit: usize, on_panic: OnPanic<'_>) -> usize {
+    pub(super) fn collect(&self, limit: usize, collector: Collector<'_>) -> usize {
         let len = self.block.geometry.len;
+        let share = match collector.has_quick_destructors {
+            true => LARGEST_SHARE,
+            false => len.div_ceil(SHARES_OF_A_BLOCK).min(LARGEST_SHARE),
+        };
         let mut done = 0;
         while done < limit {
-            match self.collect_slots(len.div_ceil(SHARES_OF_A_BLOCK), len, on_panic) {
+            match self.collect_slots(share, len, collector.on_panic) {
                 0 => break,
                 count => done += count,
             }

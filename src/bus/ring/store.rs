@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::block::{Block, Geometry, Header, UNUSED};
-use super::garbage::{OnPanic, drop_events};
+use super::garbage::{Collector, drop_events};
 use super::slabs::Slabs;
 use super::stack::Stack;
 use crate::bus::callback::BusId;
@@ -152,12 +152,12 @@ impl Store {
     }
 
     /// Empties garbage blocks, until none is left or about `limit` slots are done.
-    pub(super) fn collect(&self, mut limit: usize, on_panic: OnPanic<'_>) {
+    pub(super) fn collect(&self, mut limit: usize, collector: Collector<'_>) {
         while let Some(top) = self.spare.garbage.peek(&self.slabs).filter(|_| limit > 0) {
             // SAFETY: the block is from this store.
             let weak = unsafe { self.try_weak_reference(top.block) };
             let garbage = weak.as_ref().and_then(|weak| weak.as_garbage());
-            limit = limit.saturating_sub(garbage.map_or(0, |all| all.collect(limit, on_panic)));
+            limit = limit.saturating_sub(garbage.map_or(0, |all| all.collect(limit, collector)));
             // If the stack is unchanged, the block was this garbage, and all its slots have been taken.
             if limit > 0 && self.spare.garbage.remove(top) {
                 // SAFETY: the stack's weak reference passed to the thread that took the block off.

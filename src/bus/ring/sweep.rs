@@ -12,7 +12,7 @@ use super::Core;
 use super::block::{Block, Header};
 use super::consumer::Consumer;
 use super::consumers::Consumers;
-use super::garbage::drop_events;
+use super::garbage::{Collector, drop_events};
 use super::vital::Vital;
 use crate::bus::callback::{Inside, contain};
 use crate::bus::sync::MutexGuard;
@@ -196,6 +196,10 @@ impl Core {
                 unsafe { self.evict_before(self.geometry.number_of(unneeded.events.end)) };
             }
             store.recycle_unfinished();
+            let collector = Collector {
+                has_quick_destructors: false,
+                on_panic: &|panic| self.warnings.destructor_panicked(panic),
+            };
             // Posts may go on making garbage, so this takes on no more than there can be now.
             let mut left = self.geometry.first_of(store.slabs.count());
             while store.has_garbage() && left > 0 && !has_passed(deadline) {
@@ -204,7 +208,7 @@ impl Core {
                 } else {
                     self.geometry.len
                 };
-                store.collect(slots, &|panic| self.warnings.destructor_panicked(panic));
+                store.collect(slots, collector);
                 left = left.saturating_sub(slots as u64);
             }
         }

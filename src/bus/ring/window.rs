@@ -10,7 +10,7 @@ use super::Core;
 use super::block::Header;
 use super::cache_trial::CacheTrial;
 use super::cursors::Set;
-use super::garbage::Garbage;
+use super::garbage::{Collector, Garbage};
 use super::slot::PREFETCH_BYTES;
 use super::sys::{CACHE_LINE, flush_from_caches, prefetch};
 use super::table::NotInstalled;
@@ -134,9 +134,12 @@ impl Core {
     /// The position is past the `stalled` block.
     unsafe fn collect_garbage_in_post(&self, stalled: Option<u64>) {
         let _inside = Inside::destructors(self.id());
-        let on_panic = |panic| self.warnings.destructor_panicked(panic);
+        let collector = Collector {
+            has_quick_destructors: self.front.tail.policy.was_flat_out(),
+            on_panic: &|panic| self.warnings.destructor_panicked(panic),
+        };
         if let Some(number) = stalled {
-            let empty = |garbage: Garbage<'_>| _ = garbage.collect(usize::MAX, &on_panic);
+            let empty = |garbage: Garbage<'_>| _ = garbage.collect(usize::MAX, collector);
             // SAFETY: the caller's promise.
             unsafe { self.finish_eviction(number, empty) };
         }
@@ -145,7 +148,7 @@ impl Core {
             Some(_) => self.depth + self.history,
             None => self.geometry.first_of(BLOCKS_FOR_ONE_POST + 1),
         };
-        self.table.store.collect(limit as usize, &on_panic);
+        self.table.store.collect(limit as usize, collector);
     }
 
     /// Has the reporter look for lost events if a dropping listener may have lost one. Returns the

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use super::Reader;
 use crate::bus::Overflow;
-use crate::bus::pace::FLAT_OUT_GAP;
 use crate::bus::ring::sweep::Extent;
 use crate::bus::ring::{Consumer, Core, Kind};
 use crate::bus::sync::now;
+use crate::bus::throughput::FLAT_OUT_GAP;
 
 /// Checkpoints are about this far apart.
 const INTERVAL: Duration = Duration::from_micros(100);

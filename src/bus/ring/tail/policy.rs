@@ -7,8 +7,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use crate::bus::pace::FLAT_OUT_GAP;
 use crate::bus::sync::{Statistic, leases_at_once, now};
+use crate::bus::throughput::FLAT_OUT_GAP;
 
 /// The rate of posts is measured over at least this many events.
 const MEASURED_EVENTS: u64 = 4096;
@@ -59,6 +59,11 @@ impl Policy {
         if self.state.load(Relaxed) & BARRED == 0 {
             self.state.fetch_or(BARRED, Relaxed);
         }
+    }
+
+    /// Whether the bus was running flat out when that was last measured.
+    pub(in crate::bus::ring) fn was_flat_out(&self) -> bool {
+        self.state.load(Relaxed) == FLAT_OUT
     }
 
     /// Whether ordinary posts should take leases, now that they have reached `position`.
