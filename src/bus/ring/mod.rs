@@ -21,6 +21,7 @@ mod buffer;
 mod cache_trial;
 mod consumer;
 mod consumers;
+mod contention;
 mod cursors;
 mod eviction;
 mod fence;

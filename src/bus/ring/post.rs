@@ -11,12 +11,7 @@ use super::table::NotInstalled;
 use super::tail::{CLOSED, LEASED, NO_LISTENERS, POSITION, SLEEPER, SOLE};
 use super::{Core, Priority, Refusal, Ring};
 use crate::bus::callback::{Inside, contain};
-use crate::bus::sync::{IS_MODEL, spin_loop};
 
-/// The first and the last of the doubling pauses, in spin hints, for which a poster backs off.
-const BACKOFF_SPINS: (usize, usize) = (32, 512);
-/// A rival that takes longer than this over a post is not held up by the tail.
-const SPINS_PER_STREAMED_POST: u64 = 8;
 /// With this many listeners, waking them all can take longer than the first one's nap.
 const CROWD: u64 = 32;
 
@@ -85,7 +80,7 @@ impl<E> Ring<E> {
         }
     }
 
-    /// Posts at least the first of `events`. Returns how many, and whether it met a rival or a sleeper.
+    /// Posts at least the first of `events`. Returns how many, and what the post met.
     #[inline(never)]
     pub(super) fn post_slowly(
         &self,
@@ -93,10 +88,9 @@ impl<E> Ring<E> {
         weight: u64,
         priority: Priority,
         is_sole: bool,
-    ) -> Result<(usize, bool), Refusal> {
+    ) -> Result<(usize, AfterPost), Refusal> {
         assert!(events.len() > 0, "a post has an event");
         let claim = self.claim(events.len(), weight, priority, is_sole)?;
-        let was_disturbed = claim.after.was_contended || claim.after.wakes_sleepers;
         let (block, slots) = (claim.block, claim.slots.clone());
         let count = slots.len();
         // A destructor's posts are left in the ring, so that dropping them cannot recurse.
@@ -111,7 +105,7 @@ impl<E> Ring<E> {
             };
             // SAFETY: the claim is this ring's.
             unsafe { self.finish(claim.after) };
-            return Ok((count, was_disturbed));
+            return Ok((count, claim.after));
         }
         // SAFETY: the slots have been claimed, and no listener is owed them.
         unsafe { block.publish_empty(slots, false) };
@@ -125,7 +119,7 @@ impl<E> Ring<E> {
             contain(|| drop(event))
                 .unwrap_or_else(|panic| self.warnings.destructor_panicked(panic));
         }
-        Ok((count, was_disturbed))
+        Ok((count, claim.after))
     }
 }
 
@@ -140,11 +134,12 @@ pub(super) struct Claim<'a> {
 }
 
 /// What a poster needs to know once it has stamped its slots.
+#[derive(Clone, Copy)]
 pub(super) struct AfterPost {
     /// The sequence number after its last event.
     end: u64,
     room_end: u64,
-    wakes_sleepers: bool,
+    pub(super) wakes_sleepers: bool,
     may_wait: bool,
     pub(super) was_contended: bool,
 }
@@ -236,9 +231,6 @@ impl Core {
             // SAFETY: the claim moved this ring's tail to `end`.
             unsafe { self.advance_window(after.end, after.room_end) };
         }
-        if after.was_contended && !IS_MODEL {
-            self.back_off();
-        }
     }
 
     fn wake_sleepers(&self) {
@@ -249,28 +241,5 @@ impl Core {
         self.rear.waking_crowd.fetch_add(1, Relaxed);
         self.cursors.wake(Set::Asleep);
         self.rear.waking_crowd.fetch_sub(1, Relaxed);
-    }
-
-    /// Two cores that take turns at the tail spend all their time moving cache lines. This poster's
-    /// event is out already, so it lets a rival have a run, for as long as the rival makes use of it.
-    #[cold]
-    fn back_off(&self) {
-        let mut spins = BACKOFF_SPINS.0;
-        while spins <= BACKOFF_SPINS.1 && self.is_streaming_for(spins) {
-            spins *= 2;
-        }
-    }
-
-    /// Whether another thread posts without a pause for the length of `spins` spin hints. One that is
-    /// dropping old events counts too: it is about to go on, and memory is freed fastest by one thread.
-    fn is_streaming_for(&self, spins: usize) -> bool {
-        let before = self.position();
-        (0..spins).for_each(|_| spin_loop());
-        self.position() >= before + spins as u64 / SPINS_PER_STREAMED_POST
-            || self.table.store.has_garbage()
-    }
-
-    pub(crate) fn has_a_streaming_poster(&self) -> bool {
-        self.is_streaming_for(BACKOFF_SPINS.0)
     }
 }

@@ -162,8 +162,11 @@ impl<'a, E> Poster<'a, E> {
             _ => self.give_up_lease(),
         }
         let is_sole = self.role == Role::Sole;
-        let (count, was_disturbed) = self.ring.post_slowly(events, weight, priority, is_sole)?;
-        if !was_disturbed {
+        let (count, after) = self.ring.post_slowly(events, weight, priority, is_sole)?;
+        if after.was_contended {
+            let is_recent = |lease: &Lease| lease.was_used_lately(after.end());
+            self.ring.back_off(self.lease().is_some_and(is_recent));
+        } else if !after.wakes_sleepers {
             self.take_lease();
         }
         Ok(count)

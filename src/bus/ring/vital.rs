@@ -88,8 +88,7 @@ impl<E: Send + Sync + 'static> Ring<E> {
         // Relaxed: the claim publishes it.
         self.has_had_vital.store(true, Relaxed);
         self.front.tail.give_up_own_lease();
-        let mut claim = self.claim(1, weight, priority, false)?;
-        claim.after.was_contended = false;
+        let claim = self.claim(1, weight, priority, false)?;
         place.write(event.take().expect("it was there just now"));
         consumers.vital.weight += weight;
         consumers.vital.events.push_back(Vital {

@@ -32,6 +32,8 @@ const _: () = assert!((SOLE_POSTER as u64) << INDEX_SHIFT < REVOKING);
 /// A holder that is posting answers within this many spin hints, and saves the rival its system call.
 const SPINS_FOR_AN_ANSWER: u32 = 64;
 
+const RECENT_EVENTS: u64 = 2048;
+
 #[repr(align(64))]
 pub(in crate::bus::ring) struct Lease {
     /// The end of the holder's last claim, which may turn out not to count.
@@ -61,6 +63,13 @@ impl Lease {
             origin: Cell::new(Slot::NOWHERE),
         };
         (0..=SOLE_POSTER).map(unused).collect()
+    }
+
+    /// Whether one of the last few events before `position` was posted under this lease.
+    pub(in crate::bus::ring) fn was_used_lately(&self, position: u64) -> bool {
+        // Relaxed: this is only a hint.
+        let last = self.position.load(Relaxed);
+        last > 0 && last + RECENT_EVENTS > position
     }
 }
 
