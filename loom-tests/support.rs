@@ -108,6 +108,12 @@ impl Events {
         self.0.len()
     }
 
+    /// How many have yet to be dropped. loom does not see this look.
+    pub fn alive(&self) -> usize {
+        let is_alive = |drops: &&Arc<Plain>| Arc::strong_count(drops) > 1;
+        self.0.iter().filter(is_alive).count()
+    }
+
     pub fn post(&mut self, bus: &BusHandle<Event>, count: usize) {
         (0..count).for_each(|_| bus.post(self.make()).unwrap());
     }

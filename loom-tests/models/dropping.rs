@@ -73,9 +73,12 @@ pub fn rejoin_against_post() {
     events.assert_all_dropped_once();
 }
 
-/// A `DropOldest` receiver that has had two of `posted` events. It has let go of their block, and
+/// A `DropOldest` receiver that has had two of `posted` events. It has cached their block, and
 /// remembers that more are ready there. The first event ends in a checkpoint, so one would not do.
-fn about_to_resume(capacity: usize, posted: usize) -> (Bus<Event>, Events, Receiver<Event>, Seen) {
+pub fn about_to_resume(
+    capacity: usize,
+    posted: usize,
+) -> (Bus<Event>, Events, Receiver<Event>, Seen) {
     let (bus, mut events) = started(capacity);
     let mut receiver = subscribe(&bus, DropOldest);
     events.post(&bus, posted);

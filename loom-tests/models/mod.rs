@@ -8,6 +8,7 @@ mod leases;
 mod lifecycle;
 mod listeners;
 mod lock_free;
+mod pinning;
 mod posters;
 mod retention;
 mod scripted;
@@ -125,6 +126,13 @@ models! {
     lock_free::flush: SUSPENDED,
     lock_free::listener_and_detach: SUSPENDED,
     lock_free::waiting_post: SUSPENDED,
+    pinning::a_cached_reference_to_a_post: SCRIPTED,
+    pinning::a_suspended_post: SUSPENDED,
+    pinning::a_receiver_that_stalls: SCRIPTED,
+    pinning::a_receiver_that_misses_the_eviction: SCRIPTED,
+    pinning::a_suspended_revocation: SCRIPTED,
+    pinning::an_eviction_by_two_posts: EVERY DEEP,
+    pinning::a_revocation_against_the_next_receiver: EVERY,
     waking::listener: EVERY DEEP,
     waking::listener_with_two_posters: EVERY DEEP,
     waking::two_listeners: EVERY DEEP,
