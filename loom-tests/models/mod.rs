@@ -127,6 +127,8 @@ models! {
     lock_free::listener_and_detach: SUSPENDED,
     lock_free::waiting_post: SUSPENDED,
     pinning::a_cached_reference_to_a_post: SCRIPTED,
+    pinning::a_late_event_to_a_flush: SCRIPTED,
+    pinning::a_read_block_to_its_next_user: SCRIPTED,
     pinning::a_suspended_post: SUSPENDED,
     pinning::a_receiver_that_stalls: SCRIPTED,
     pinning::a_receiver_that_misses_the_eviction: SCRIPTED,

@@ -1,11 +1,14 @@
 //! A poster or a `DropOldest` receiver that stops anywhere keeps no block of events alive.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use loom::sync::Mutex;
 use loom::thread::spawn;
 
 use super::dropping::about_to_resume;
 use crate::bus::Overflow::DropOldest;
+use crate::bus::{Bus, BusHandle};
 use crate::support::*;
 use crate::suspend;
 
@@ -43,6 +46,87 @@ pub fn an_eviction_by_two_posts() {
     drop(receiver);
     bus.flush(Duration::ZERO).unwrap();
     events.assert_all_dropped_once();
+}
+
+/// An event whose destructor waits for a lock.
+struct Gated {
+    _event: Event,
+    gate: Option<Arc<Mutex<()>>>,
+}
+
+impl Drop for Gated {
+    fn drop(&mut self) {
+        self.gate.iter().for_each(|gate| drop(gate.lock()));
+    }
+}
+
+/// A post is lapped before its stamp, and the thread that skips its slot is then stuck in a later event's
+/// destructor. A flush that covers only the late event still finishes.
+pub fn a_late_event_to_a_flush() {
+    let (builder, mut events) = (Bus::builder().history(1), Events::default());
+    let bus = builder.capacity(FOUR_SLOT_BLOCKS).build().unwrap();
+    bus.start().unwrap();
+    let (gate, handles) = (Arc::new(Mutex::new(())), [(); 2].map(|()| bus.handle()));
+    let closed = gate.lock().unwrap();
+    let mut make = |gate| Gated {
+        _event: events.make(),
+        gate,
+    };
+    let post = |bus: &BusHandle<Gated>, event| assert!(bus.post(event).is_ok());
+    post(&bus, make(None));
+    let (late, [first, second]) = (make(None), handles);
+    let (mut flush, mut stuck) = (Box::pin(bus.flush_async()), None);
+    let mut is_done = false;
+    let poster = suspend::during(
+        move || post(&first, late),
+        || {
+            post(&bus, make(None));
+            is_done = cancel(&mut flush).is_some();
+            post(&bus, make(Some(Arc::clone(&gate))));
+            let lap = [(); DEPTH + 4].map(|()| make(None));
+            stuck = Some(aside(move || lap.map(|event| post(&second, event))));
+        },
+    );
+    poster.join().unwrap();
+    assert!(
+        is_done || cancel(&mut flush).is_some(),
+        "the flush waits on"
+    );
+    drop((closed, flush));
+    stuck.unwrap().join().unwrap();
+    drop(bus);
+    events.assert_all_dropped_once();
+}
+
+/// Two receivers hold an evicted block of events without a destructor. The second to let go of it frees
+/// it, and so has to pass the first one's reads on to the post that reuses it.
+pub fn a_read_block_to_its_next_user() {
+    let bus = Bus::builder().capacity(TINY).build().unwrap();
+    bus.start().unwrap();
+    let receivers = [(); 2].map(|()| bus.listener("").overflow(DropOldest).subscribe().unwrap());
+    // This one keeps the readers' checkpoints from passing anything on.
+    let mut stuck = bus.listener("").overflow(DropOldest).subscribe().unwrap();
+    let post = |count| (0..count).for_each(|event: u8| bus.post(event).unwrap());
+    post(1);
+    let readers = receivers.map(|mut receiver| {
+        aside(move || {
+            let event = receiver.recv().unwrap();
+            loom::thread::park();
+            assert_eq!(*event, 0);
+            drop(event);
+            receiver
+        })
+    });
+    post(8);
+    // It also holds a later block, so that the posts need the freed one.
+    assert!(stuck.recv().is_err());
+    let _held = stuck.recv().unwrap();
+    for reader in &readers {
+        reader.thread().unpark();
+        let_others_run();
+    }
+    post(8);
+    let _still_attached = readers.map(|reader| reader.join().unwrap());
 }
 
 /// Posts evict the block at each step of a receive, after which the receiver stalls. It pins nothing

@@ -344,30 +344,40 @@ pub fn a_flush_through_a_new_lease() {
 /// A block leaves the table and comes back to the same entry, a lap later. A post that has seen
 /// neither change still finds it there, and has to see it cleared before it writes to it.
 pub fn a_block_that_returns_to_its_entry() {
-    /// The table has 16 entries, for blocks of two slots.
-    const LAP: usize = 32;
-    let (bus, mut events) = started(TWO_SLOT_BLOCKS);
-    let holder = subscribe(&bus, DropNewest);
-    events.post(&bus, 2);
-    // This keeps sweeps from every block but the first.
-    let _stuck = subscribe(&bus, DropOldest);
-    events.post(&bus, 4);
-    // A sweep takes that block out of the table, so that no claim passes the news on.
-    let handle = bus.handle();
-    let sweeper = aside(move || sweep(&handle));
-    events.post(&bus, LAP - 2 - events.made());
-    let freer = aside(move || drop(holder));
-    // This post's last act is to install a block ahead, which is the one that has just been freed.
-    let installer = post_aside(&bus, &mut events, 1);
-    let (handle, [first, second]) = (bus.handle(), [(); 2].map(|()| events.make()));
-    let poster = aside(move || {
-        handle.post(first).unwrap();
-        allow_stale_loads(2);
-        handle.post(second).unwrap();
+    /// The table has this many entries, for blocks of one slot.
+    const LAP: usize = 8;
+    // With a budget and no destructor, nothing that posts do passes the news of an eviction on.
+    let builder = Bus::builder().capacity(TINY).max_bytes(AMPLE, |_| 1);
+    let bus = builder.build().unwrap();
+    bus.start().unwrap();
+    // The second keeps the first one's checkpoint from passing anything on.
+    let [mut receiver, _stuck] =
+        [(); 2].map(|()| bus.listener("").overflow(DropOldest).subscribe().unwrap());
+    let post = |stale_loads| {
+        let handle = bus.handle();
+        move || {
+            allow_stale_loads(stale_loads);
+            handle.post(0u8).unwrap();
+        }
+    };
+    (0..2).for_each(|_| post(0)());
+    let holder = aside(move || {
+        let event = receiver.recv().unwrap();
+        loom::thread::park();
+        drop(event);
+        receiver
     });
-    for thread in [sweeper, freer, installer, poster] {
+    let evictor = aside(post(0));
+    (3..LAP).for_each(|_| post(0)());
+    holder.thread().unpark();
+    let_others_run();
+    // This post installs the block that has just been freed, and is suspended before its claim.
+    let mut rival = None;
+    let installer = suspend::during(post(0), || rival = Some(aside(post(2))));
+    for thread in [evictor, installer, rival.unwrap()] {
         thread.join().unwrap();
     }
+    holder.join().unwrap();
 }
 
 /// One post evicts the block that another has claimed and not yet stamped. That other poster goes on
@@ -398,7 +408,7 @@ fn make_garbage(bus: &BusHandle<Event>, receiver: &mut Receiver<Event>, events: 
         }
     };
     bus.post(second).unwrap();
-    drop(held);
+    held.into_iter().for_each(|event| _ = event.id());
 }
 
 /// Suspends `call`, which is about to empty a block of garbage. Meanwhile that block is emptied, used

@@ -28,13 +28,26 @@ pub(super) const UNUSED: u64 = u64::MAX;
 
 /// The states of a slot.
 const ALIVE: u8 = 0;
-const DROPPING: u8 = 1;
-const EMPTY: u8 = 2;
+/// The block became garbage before the slot was stamped, and the slot was passed over.
+const SKIPPED: u8 = 1;
+const DROPPING: u8 = 2;
+const EMPTY: u8 = 3;
 /// The slot is empty, and its event is in the log of vital events.
-const VITAL: u8 = 3;
+const VITAL: u8 = 4;
+
+/// Which events a thread drops, and how it keeps others from dropping them too.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Dropping {
+    /// All that are there. No other thread drops any of them.
+    Exclusive,
+    /// Those that it is the first to claim, in a block that is in use.
+    Shared,
+    /// Those that were skipped, and that it is the first to claim.
+    Skipped,
+}
 
 /// [`run_destructors`] for the ring's type.
-pub(super) type Destructor = unsafe fn(Block<'_>, &mut Range<usize>, bool);
+pub(super) type Destructor = unsafe fn(Block<'_>, &mut Range<usize>, Dropping);
 
 /// The size and the layout of a ring's blocks.
 #[derive(Clone, Copy)]
@@ -133,10 +146,8 @@ pub(super) struct Header {
     /// The next block on the free or garbage stack.
     pub(super) link: AtomicU32,
     pub(super) id: u32,
-    /// Nothing refers to the block, but a poster has yet to stamp a slot in it.
+    /// The block became garbage while a poster had yet to stamp a slot. This flag has a weak reference.
     pub(super) unfinished: AtomicBool,
-    /// While it was garbage, slots without a stamp may have been passed over.
-    pub(super) has_skipped: AtomicBool,
     has_vital: AtomicBool,
     pub(super) accesses: AccessCheck,
 }
@@ -158,7 +169,6 @@ impl Header {
             link: AtomicU32::new(0),
             id,
             unfinished: AtomicBool::new(false),
-            has_skipped: AtomicBool::new(false),
             has_vital: AtomicBool::new(false),
             accesses: AccessCheck::new(geometry.len),
         };
@@ -181,12 +191,11 @@ impl Header {
         // Relaxed: the block is this thread's alone until the store publishes it.
         let used_states = geometry.destructor.is_some() || header.has_vital.load(Relaxed);
         let marks = geometry.len * (1 + usize::from(used_states));
-        // SAFETY: only a block in use has its stamps and states read.
+        // SAFETY: stamps and states are read only under a reference of either kind.
         clear(unsafe { std::slice::from_raw_parts_mut(Geometry::stamp(block.as_ptr(), 0), marks) });
         header.stamped.store(0, Relaxed);
         header.uncollected.store(0, Relaxed);
         header.weight.store(0, Relaxed);
-        header.has_skipped.store(false, Relaxed);
         header.has_vital.store(false, Relaxed);
     }
 }
@@ -330,6 +339,12 @@ impl<'a> Block<'a> {
         }
     }
 
+    /// Leaves the event of a slot that has not been seen stamped to [`Dropping::Skipped`].
+    pub(super) fn skip(self, slot: usize) {
+        // Relaxed: this only decides which thread drops the event. It fails if the slot gets none.
+        let _ = self.states()[slot].compare_exchange(ALIVE, SKIPPED, Relaxed, Relaxed);
+    }
+
     /// Whether nothing is left of a stamped slot's event.
     pub(super) fn is_empty(self, slot: usize) -> bool {
         // Acquire: takes the destructor's effects from the Release in `run_destructors`.
@@ -342,8 +357,9 @@ impl<'a> Block<'a> {
 ///
 /// # Safety
 /// The block holds `E`s. The caller has seen the slots stamped, and nobody reads their events any more.
-/// With `exclusive`, no other thread calls this for any of them at the same time.
-unsafe fn run_destructors<E>(block: Block<'_>, slots: &mut Range<usize>, exclusive: bool) {
+/// If one thread's `dropping` is `Exclusive`, no other's is that or `Shared` for the same slot, and the
+/// slot is not skipped meanwhile.
+unsafe fn run_destructors<E>(block: Block<'_>, slots: &mut Range<usize>, dropping: Dropping) {
     /// Marks the slot as empty even if the destructor panics.
     struct Emptied<'a>(&'a AtomicU8);
     impl Drop for Emptied<'_> {
@@ -361,8 +377,18 @@ unsafe fn run_destructors<E>(block: Block<'_>, slots: &mut Range<usize>, exclusi
     for slot in slots {
         let state = &states[slot];
         // Relaxed: this only decides which thread drops the event.
-        let claim = || state.compare_exchange(ALIVE, DROPPING, Relaxed, Relaxed);
-        if state.load(Relaxed) == ALIVE && (exclusive || claim().is_ok()) {
+        let claim = |from| {
+            state
+                .compare_exchange(from, DROPPING, Relaxed, Relaxed)
+                .is_ok()
+        };
+        let is_ours = match (dropping, state.load(Relaxed)) {
+            (Dropping::Exclusive, ALIVE | SKIPPED) => true,
+            (Dropping::Shared, ALIVE) => claim(ALIVE),
+            (Dropping::Skipped, SKIPPED) => claim(SKIPPED),
+            _ => false,
+        };
+        if is_ours {
             let _emptied = Emptied(state);
             block.header().accesses.write(slot..slot + 1);
             // SAFETY: the slot holds an event, which nobody reads and no other thread drops.

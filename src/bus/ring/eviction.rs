@@ -2,7 +2,8 @@
 //!
 //! An eviction has three steps. It moves the number of the oldest block on, gives up the table's
 //! reference, and empties the table's entry. The entry goes last, so if the thread is suspended on the
-//! way, later posts still find the block there. They drop its events and finish the eviction.
+//! way, later posts still find the block there. They drop its events and finish the eviction. A
+//! thread that needs the entry, a lap later, only finishes it, since it may not run destructors.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 

@@ -48,7 +48,7 @@ impl Store {
     pub(super) unsafe fn try_weak_reference(&self, block: NonNull<Header>) -> Option<WeakRef<'_>> {
         // SAFETY: a header lives as long as its store.
         let weak = unsafe { &block.as_ref().weak_references };
-        // Acquire: takes the block from the Release in `begin_counting` or `Store::recycle`.
+        // Acquire: takes the block from the Release in `begin_counting`.
         let counted = weak.fetch_update(Acquire, Relaxed, add_unless_zero);
         counted.ok().map(|_| WeakRef { store: self, block })
     }
@@ -91,7 +91,7 @@ impl Store {
         // Release, and Acquire for the last one: every drop comes before the block's next use.
         if weak.fetch_sub(1, AcqRel) == 1 {
             // SAFETY: nothing refers to the block any more, so it is this thread's alone.
-            unsafe { self.end_use(block) };
+            unsafe { self.free(block.as_ref()) };
         }
     }
 }
@@ -106,7 +106,22 @@ pub(super) struct WeakRef<'a> {
     block: NonNull<Header>,
 }
 
-impl WeakRef<'_> {
+impl<'a> WeakRef<'a> {
+    /// # Safety
+    /// The caller owns a weak reference to this block of this store, and hands it over.
+    pub(super) unsafe fn from_raw(store: &'a Store, block: NonNull<Header>) -> Self {
+        Self { store, block }
+    }
+
+    /// Leaves the reference to the caller, who gives it up with [`Store::release_weak`].
+    pub(super) fn into_raw(self) -> NonNull<Header> {
+        std::mem::ManuallyDrop::new(self).block
+    }
+
+    pub(super) fn store(&self) -> &'a Store {
+        self.store
+    }
+
     /// Whether anybody seems to have a reference to the block.
     pub(super) fn looks_shared(&self) -> bool {
         // Relaxed: this is only a hint.
@@ -116,6 +131,14 @@ impl WeakRef<'_> {
     pub(super) fn block(&self) -> Block<'_> {
         // SAFETY: this reference keeps the block from being freed.
         unsafe { Block::new(self.block, self.store.geometry()) }
+    }
+}
+
+impl Clone for WeakRef<'_> {
+    fn clone(&self) -> Self {
+        // Relaxed: the existing reference keeps the block.
+        self.block().header().weak_references.fetch_add(1, Relaxed);
+        Self { ..*self }
     }
 }
 

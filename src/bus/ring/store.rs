@@ -2,13 +2,14 @@
 //!
 //! When a block's last [reference](super::references) goes, it is pushed on the stack of
 //! [garbage](super::garbage), if its events have a destructor. When its last weak reference goes, it is
-//! free. But if a poster has yet to stamp a slot in it, it is set aside as unfinished.
+//! free. While a poster has yet to stamp a slot in it, it is marked as unfinished, which counts as one.
 
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::block::{Block, Geometry, Header, UNUSED};
+use super::block::{Block, Dropping, Geometry, Header, UNUSED};
 use super::garbage::{Collector, drop_events};
+use super::references::WeakRef;
 use super::slabs::Slabs;
 use super::stack::Stack;
 use crate::bus::callback::BusId;
@@ -54,7 +55,7 @@ impl Store {
     /// memory has run out.
     pub(super) fn take(&self, first: u64) -> Option<NonNull<Header>> {
         let pop = || self.spare.free.pop(&self.slabs);
-        let block = match pop().or_else(|| self.recycle_unfinished().then(pop)?) {
+        let block = match pop().or_else(|| self.revisit_unfinished(None).then(pop)?) {
             Some(block) => {
                 // SAFETY: it has just come off the free stack.
                 unsafe { Header::reset(block, self.geometry()) };
@@ -74,73 +75,62 @@ impl Store {
     /// # Safety
     /// The caller has just given up the last reference to this block of this store.
     pub(super) unsafe fn retire(&self, pointer: NonNull<Header>) {
-        // SAFETY: the caller now owns the weak reference that the references had together. It goes to
-        // the garbage stack, or is given up. A block in use is on no stack.
-        unsafe {
-            let block = Block::new(pointer, self.geometry());
-            match self.geometry().destructor.is_some() && block.first() != UNUSED {
-                true => self.spare.garbage.push(block.header()),
-                false => self.release_weak(pointer),
-            }
+        // SAFETY: the caller now owns the weak reference that the references had together.
+        let weak = unsafe { WeakRef::from_raw(self, pointer) };
+        let block = weak.block();
+        if block.first() == UNUSED {
+            drop(weak);
+        } else if self.geometry().destructor.is_some() {
+            // SAFETY: a block in use is on no stack. The stack keeps the weak reference, and so the header.
+            unsafe { self.spare.garbage.push(weak.into_raw().as_ref()) };
+        } else if block.stamped_from(0) < self.geometry().len {
+            self.mark_unfinished(&weak);
         }
     }
 
     /// # Safety
     /// The caller has just given up the last weak reference to this block of this store.
-    pub(super) unsafe fn end_use(&self, pointer: NonNull<Header>) {
-        // SAFETY: the caller's promise.
-        let is_unfinished = !unsafe { self.recycle(pointer) };
-        // Each unfinished block is left with a late poster's event. A look at the others whenever one is
-        // added keeps those from piling up.
-        if is_unfinished && self.geometry().destructor.is_some() {
-            self.recycle_unfinished();
-        }
+    pub(super) unsafe fn free(&self, header: &Header) {
+        // Release: hands the destructors' effects to the Acquire in `release_block`.
+        header.first.store(UNUSED, Release);
+        // SAFETY: the garbage stack would have a weak reference, so the block is on no stack.
+        unsafe { self.spare.free.push(header) };
     }
 
-    /// Frees a block, or makes it garbage again if late posters have left events in it. Returns false
-    /// if it has been set aside instead.
-    ///
-    /// # Safety
-    /// The block has no reference of either kind, is on no stack, and is the caller's alone.
-    unsafe fn recycle(&self, pointer: NonNull<Header>) -> bool {
-        // SAFETY: only this thread could free the block.
-        let block = unsafe { Block::new(pointer, self.geometry()) };
-        let header = block.header();
-        // This comes first, so that an event that is stamped between the two looks is not missed.
-        let is_stamped = block.first() == UNUSED || block.stamped_from(0) == self.geometry().len;
-        let is_alive = |slot| !block.is_empty(slot);
-        // Relaxed: the block is this thread's alone.
-        if header.has_skipped.load(Relaxed) && block.stamped_runs().flatten().any(is_alive) {
-            header.uncollected.store(0, Relaxed);
-            // Release: hands the block to the Acquire in `try_weak_reference`.
-            header.weak_references.store(1, Release);
-            // SAFETY: the caller's promise.
-            unsafe { self.spare.garbage.push(header) };
-        } else if is_stamped {
-            // Release: hands the destructors' effects to the Acquire in `release_block`.
-            header.first.store(UNUSED, Release);
-            // SAFETY: the caller's promise, and there is nothing in the block to drop.
-            unsafe { self.spare.free.push(header) };
+    /// Keeps a block from being freed until `revisit_unfinished` finds it finished.
+    pub(super) fn mark_unfinished(&self, weak: &WeakRef<'_>) {
+        let for_the_flag = weak.clone();
+        // Relaxed: the count is only a hint.
+        self.spare.unfinished.fetch_add(1, Relaxed);
+        // Release: pairs with the Acquire in `revisit_unfinished`, so the reference is counted before it is
+        // given up. loom cannot see that, because it applies read-modify-writes in the order it runs them.
+        if weak.block().header().unfinished.swap(true, Release) {
+            self.spare.unfinished.fetch_sub(1, Relaxed);
         } else {
-            // Relaxed: the count is only a hint.
-            self.spare.unfinished.fetch_add(1, Relaxed);
-            // Release: hands the block to the Acquire in `recycle_unfinished`.
-            header.unfinished.store(true, Release);
-            return false;
+            for_the_flag.into_raw();
         }
-        true
     }
 
-    /// Looks at the unfinished blocks again, and returns whether there were any.
-    pub(super) fn recycle_unfinished(&self) -> bool {
+    /// Looks at the unfinished blocks again, and returns whether there were any. With a `collector`, it
+    /// drops the events that have come late.
+    pub(super) fn revisit_unfinished(&self, collector: Option<Collector<'_>>) -> bool {
         // Relaxed: the count and the first look at each flag are only hints.
         let any = self.spare.unfinished.load(Relaxed) > 0;
-        for (block, header) in self.slabs.all().take_while(|_| any) {
-            // Acquire: takes the block from the Release in `recycle`.
-            if header.unfinished.load(Relaxed) && header.unfinished.swap(false, Acquire) {
+        let all = self.slabs.all().take_while(|_| any);
+        for (block, header) in all.filter(|(_, header)| header.unfinished.load(Relaxed)) {
+            // SAFETY: the block is from this store.
+            let weak = unsafe { self.try_weak_reference(block) };
+            let Some(garbage) = weak.as_ref().and_then(WeakRef::as_garbage) else {
+                continue;
+            };
+            if let Some(collector) = collector {
+                garbage.collect_skipped(self.geometry().len, collector);
+            }
+            // Acquire: pairs with the Release in `mark_unfinished`. As is said there, loom cannot see it.
+            if garbage.is_finished() && header.unfinished.swap(false, Acquire) {
                 self.spare.unfinished.fetch_sub(1, Relaxed);
-                // SAFETY: the swap gave the block to this thread alone.
-                unsafe { self.recycle(block) };
+                // SAFETY: the swap has given this thread the flag's weak reference.
+                unsafe { self.release_weak(block) };
             }
         }
         any
@@ -156,7 +146,7 @@ impl Store {
         while let Some(top) = self.spare.garbage.peek(&self.slabs).filter(|_| limit > 0) {
             // SAFETY: the block is from this store.
             let weak = unsafe { self.try_weak_reference(top.block) };
-            let garbage = weak.as_ref().and_then(|weak| weak.as_garbage());
+            let garbage = weak.as_ref().and_then(WeakRef::as_garbage);
             limit = limit.saturating_sub(garbage.map_or(0, |all| all.collect(limit, collector)));
             // If the stack is unchanged, the block was this garbage, and all its slots have been taken.
             if limit > 0 && self.spare.garbage.remove(top) {
@@ -177,7 +167,12 @@ impl Drop for Store {
             unsafe {
                 let block = Block::new(pointer, self.geometry());
                 let on_panic = |panic: String| log::destructors_panicked(1, &panic);
-                drop_events(block, 0..block.stamped_from(0), true, &on_panic);
+                drop_events(
+                    block,
+                    0..block.stamped_from(0),
+                    Dropping::Exclusive,
+                    &on_panic,
+                );
             }
         }
     }

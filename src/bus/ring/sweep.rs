@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Instant;
 
 use super::Core;
-use super::block::{Block, Header};
+use super::block::{Block, Dropping, Header};
 use super::consumer::Consumer;
 use super::consumers::Consumers;
 use super::garbage::{Collector, drop_events};
@@ -195,11 +195,12 @@ impl Core {
                 // SAFETY: `plan_sweep` ends the range at the position or before it.
                 unsafe { self.evict_before(self.geometry.number_of(unneeded.events.end)) };
             }
-            store.recycle_unfinished();
             let collector = Collector {
                 has_quick_destructors: false,
+                deadline,
                 on_panic: &|panic| self.warnings.destructor_panicked(panic),
             };
+            store.revisit_unfinished(Some(collector));
             // Posts may go on making garbage, so this takes on no more than there can be now.
             let mut left = self.geometry.first_of(store.slabs.count());
             while store.has_garbage() && left > 0 && !has_passed(deadline) {
@@ -253,7 +254,7 @@ impl Core {
             for slot in slots.start..slots.end.min(stamped) {
                 if !block.is_empty(slot) && !has_passed(deadline) {
                     // SAFETY: the slot is stamped, and the caller's promise.
-                    unsafe { drop_events(block, slot..slot + 1, false, &on_panic) };
+                    unsafe { drop_events(block, slot..slot + 1, Dropping::Shared, &on_panic) };
                 }
                 are_gone &= block.is_empty(slot);
             }
@@ -290,7 +291,6 @@ impl Core {
         drop(consumers);
         self.drop_vital(vital);
         let _inside = Inside::destructors(self.id());
-        self.table.store.recycle_unfinished();
         for (block, header) in self.table.store.slabs.all() {
             // SAFETY: nobody needed these events under the lock, and the block is this ring's.
             are_gone &= unsafe { self.release_block(block, header, &unneeded, deadline) };
@@ -313,7 +313,7 @@ impl Core {
     ) -> bool {
         let (store, len) = (&self.table.store, self.geometry.len);
         // Acquire: if the block has been freed or reused, takes its destructors' effects from the
-        // Release in `Store::recycle` or `Store::take`.
+        // Release in `Store::free` or `Store::take`.
         let first = header.first.load(Acquire);
         if unneeded
             .within(first..first.saturating_add(len as u64))
@@ -331,17 +331,13 @@ impl Core {
         let Some(weak) = (unsafe { store.try_weak_reference(pointer) }) else {
             return false;
         };
-        let (block, on_panic) = (weak.block(), |panic| {
-            self.warnings.destructor_panicked(panic)
-        });
-        let end = unneeded
-            .events
-            .end
-            .saturating_sub(block.first())
-            .min(len as u64) as usize;
-        weak.as_garbage().is_some_and(|garbage| {
-            while !has_passed(deadline) && garbage.collect_slots(1, end, &on_panic) > 0 {}
-            (0..end).all(|slot| block.is_empty(slot))
-        })
+        let end = unneeded.events.end.saturating_sub(weak.block().first());
+        let collector = Collector {
+            has_quick_destructors: false,
+            deadline,
+            on_panic: &|panic| self.warnings.destructor_panicked(panic),
+        };
+        weak.as_garbage()
+            .is_some_and(|garbage| garbage.collect_before(end.min(len as u64) as usize, collector))
     }
 }

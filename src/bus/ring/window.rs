@@ -136,6 +136,7 @@ impl Core {
         let _inside = Inside::destructors(self.id());
         let collector = Collector {
             has_quick_destructors: self.front.tail.policy.was_flat_out(),
+            deadline: None,
             on_panic: &|panic| self.warnings.destructor_panicked(panic),
         };
         if let Some(number) = stalled {
