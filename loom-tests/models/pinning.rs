@@ -103,9 +103,9 @@ pub fn a_late_event_to_a_flush() {
 pub fn a_read_block_to_its_next_user() {
     let bus = Bus::builder().capacity(TINY).build().unwrap();
     bus.start().unwrap();
-    let receivers = [(); 2].map(|()| bus.listener("").overflow(DropOldest).subscribe().unwrap());
-    // This one keeps the readers' checkpoints from passing anything on.
-    let mut stuck = bus.listener("").overflow(DropOldest).subscribe().unwrap();
+    let subscribe = |()| bus.listener("").overflow(DropOldest).subscribe().unwrap();
+    // The stuck one keeps the readers' checkpoints from passing anything on.
+    let (receivers, [mut holder, _stuck]) = ([(); 2].map(subscribe), [(); 2].map(subscribe));
     let post = |count| (0..count).for_each(|event: u8| bus.post(event).unwrap());
     post(1);
     let readers = receivers.map(|mut receiver| {
@@ -118,9 +118,9 @@ pub fn a_read_block_to_its_next_user() {
         })
     });
     post(8);
-    // It also holds a later block, so that the posts need the freed one.
-    assert!(stuck.recv().is_err());
-    let _held = stuck.recv().unwrap();
+    // While a later block is held, the posts need the one that is freed.
+    assert!(holder.recv().is_err());
+    let _held = holder.recv().unwrap();
     for reader in &readers {
         reader.thread().unpark();
         let_others_run();

@@ -109,3 +109,55 @@ fn outrun(capacity: usize) {
     assert_eq!(next, bus.stats().accepted);
     assert_eq!((stats.delivered, stats.dropped), (handled, next - handled));
 }
+
+#[test]
+fn promise_8_a_streams_last_payloads_are_dropped_without_a_flush() {
+    let (bus, drops) = (started(1 << 14), Drops::default());
+    bus.listener("quick").spawn(|_: &Payload| ()).unwrap();
+    let payloads = Vec::from_iter((0..200_000).map(|_| drops.payload()));
+    bus.post_batch(payloads).unwrap();
+    eventually(|| drops.alive() == 0);
+}
+
+/// With no lossless listener to hold them back, posters lap each other as well as the receivers.
+#[test]
+fn promise_8_posters_that_lap_each_other_lose_no_payload_and_spoil_none() {
+    for capacity in [4, 16, 256] {
+        let (bus, drops) = (started(capacity), Drops::default());
+        let subscribe = |()| bus.listener("").overflow(Overflow::DropOldest).subscribe();
+        let receivers = [(); 3].map(subscribe).map(Result::unwrap);
+        let (rounds, bus, drops) = (scaled(20).max(1000), &bus, &drops);
+        thread::scope(|scope| {
+            let readers = receivers.map(|mut receiver| {
+                scope.spawn(move || {
+                    let mut accounted = 0;
+                    loop {
+                        accounted += match receiver.recv().as_deref() {
+                            Ok((_, text)) => u64::from(text == "intact"),
+                            Err(RecvError::Gap(missed)) => *missed,
+                            Err(RecvError::Stopped) => break accounted,
+                        }
+                    }
+                })
+            });
+            let post = move || {
+                let event = |_| (drops.payload(), String::from("intact"));
+                for round in 0..rounds {
+                    bus.post_batch((0..7).map(event)).unwrap();
+                    (0..13).for_each(|count| bus.post(event(count)).unwrap());
+                    if round % 300 == 0 {
+                        bus.flush(WATCHDOG).unwrap();
+                    }
+                }
+            };
+            for poster in [(); 8].map(|()| scope.spawn(post)) {
+                poster.join().unwrap();
+            }
+            bus.flush(WATCHDOG).unwrap();
+            assert_eq!(drops.count() as u64, 8 * 20 * rounds);
+            bus.stop();
+            let accounted = readers.map(|reader| reader.join().unwrap());
+            assert_eq!(accounted, [8 * 20 * rounds; 3]);
+        });
+    }
+}

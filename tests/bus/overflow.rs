@@ -228,14 +228,15 @@ fn a_drop_oldest_receiver_that_returns_gets_the_gap_and_then_the_newest_events()
 #[test]
 fn promise_4_a_thousand_stalled_drop_oldest_receivers_pin_one_ring_between_them() {
     let (bus, drops) = (started(64), Drops::default());
-    let stall = |_| {
+    let stall = |number| {
         let mut receiver = bus
             .listener("stalled")
             .overflow(Overflow::DropOldest)
             .subscribe()
             .unwrap();
         bus.post_batch((0..37).map(|_| drops.payload())).unwrap();
-        drop(receiver.recv().unwrap());
+        // Most of them stall in the middle of a block, with more events ready.
+        (0..=number % 30).for_each(|_| drop(receiver.recv().unwrap()));
         assert!(drops.alive() <= 64 + 2 * 32);
         receiver
     };
