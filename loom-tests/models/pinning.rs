@@ -26,8 +26,8 @@ pub fn a_suspended_post() {
         || {
             events.post(&bus, DEPTH + 4);
             let alive = [(); 4].map(|()| (events.post(&bus, 1), events.alive()).1);
-            // Just after an eviction the table has one event beyond the depth, and the poster has one.
-            assert!(alive.iter().any(|&alive| alive <= DEPTH + 2), "{alive:?}");
+            // Just after an eviction the table has one event beyond the depth, and the poster has up to two.
+            assert!(alive.iter().any(|&alive| alive <= DEPTH + 3), "{alive:?}");
             end_of_race();
         },
     );

@@ -82,9 +82,9 @@ fn a_suspended_poster_keeps_no_block_of_payloads_alive() {
     // One of these posts opens a block, evicts another and drops its events.
     let posts = || (0..BLOCK).for_each(|_| _ = post(&bus));
     let alive = highest_during(posts, || fewest_alive(&bus));
-    // The suspended thread has an event to post, or one to drop.
-    assert_eq!(alive, fewest_alive(&bus) + 1);
-    assert!(alive < DEPTH + BLOCK);
+    // The suspended thread has an event to post, or a share of events to drop. That is half a block here.
+    let extra = alive - fewest_alive(&bus);
+    assert!((1..=BLOCK / 2).contains(&extra), "{extra}");
 }
 
 #[test]

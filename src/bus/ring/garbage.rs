@@ -15,9 +15,9 @@ use super::references::WeakRef;
 use crate::bus::callback::contain;
 use crate::bus::wait::has_passed;
 
-/// A thread takes this share of a block at a time.
+/// A thread begins with this share of a block, and doubles it for as long as no other thread joins in.
 const SHARES_OF_A_BLOCK: usize = 64;
-/// That is at most this many slots. It always takes this many if destructors are known to be quick.
+/// It never takes more slots at a time than this.
 const LARGEST_SHARE: usize = 16;
 
 /// Where the message of a destructor's panic goes.
@@ -26,7 +26,6 @@ pub(super) type OnPanic<'a> = &'a dyn Fn(String);
 /// How to empty garbage.
 #[derive(Clone, Copy)]
 pub(super) struct Collector<'a> {
-    pub(super) has_quick_destructors: bool,
     pub(super) deadline: Option<Instant>,
     pub(super) on_panic: OnPanic<'a>,
 }
@@ -55,12 +54,15 @@ impl Garbage<'_> {
     /// others have been taken.
     pub(super) fn collect(&self, limit: usize, collector: Collector<'_>) -> usize {
         let (len, mut done, mut has_skipped) = (self.weak.block().geometry.len, 0, false);
-        let share = match collector.has_quick_destructors {
-            true => LARGEST_SHARE,
-            false => len.div_ceil(SHARES_OF_A_BLOCK).min(LARGEST_SHARE),
-        };
+        let first_share = len.div_ceil(SHARES_OF_A_BLOCK).min(LARGEST_SHARE);
+        let mut share = first_share;
+        let mut last_end = 0;
         while let Some(slots) = (done < limit).then(|| self.take(share, len)).flatten() {
-            done += slots.len();
+            share = match done > 0 && slots.start == last_end {
+                true => (2 * share).min(LARGEST_SHARE),
+                false => first_share,
+            };
+            (done, last_end) = (done + slots.len(), slots.end);
             // SAFETY: this thread has just taken the slots.
             has_skipped |= unsafe { self.empty(slots, collector.on_panic) };
         }

@@ -196,7 +196,6 @@ impl Core {
                 unsafe { self.evict_before(self.geometry.number_of(unneeded.events.end)) };
             }
             let collector = Collector {
-                has_quick_destructors: false,
                 deadline,
                 on_panic: &|panic| self.warnings.destructor_panicked(panic),
             };
@@ -333,7 +332,6 @@ impl Core {
         };
         let end = unneeded.events.end.saturating_sub(weak.block().first());
         let collector = Collector {
-            has_quick_destructors: false,
             deadline,
             on_panic: &|panic| self.warnings.destructor_panicked(panic),
         };

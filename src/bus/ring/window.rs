@@ -135,7 +135,6 @@ impl Core {
     unsafe fn collect_garbage_in_post(&self, stalled: Option<u64>) {
         let _inside = Inside::destructors(self.id());
         let collector = Collector {
-            has_quick_destructors: self.front.tail.policy.was_flat_out(),
             deadline: None,
             on_panic: &|panic| self.warnings.destructor_panicked(panic),
         };

@@ -61,21 +61,22 @@ impl Policy {
         }
     }
 
-    /// Whether the bus was running flat out when that was last measured.
-    pub(in crate::bus::ring) fn was_flat_out(&self) -> bool {
-        self.state.load(Relaxed) == FLAT_OUT
-    }
-
     /// Whether ordinary posts should take leases, now that they have reached `position`.
     pub(in crate::bus::ring) fn favours_leases(&self, position: u64) -> bool {
-        let state = self.state.load(Relaxed);
-        let events = position.saturating_sub(self.last_position.load(Relaxed));
+        let (state, last) = (self.state.load(Relaxed), self.last_position.load(Relaxed));
+        let events = position.saturating_sub(last);
         if state & BARRED != 0 || events < MEASURED_EVENTS {
             return state == FLAT_OUT || state == SLOW && leases_at_once();
         }
         let time = now().saturating_duration_since(self.epoch).as_nanos() as u64;
         let gap = time.saturating_sub(self.last_time.load(Relaxed)) / events;
-        self.last_position.store(position, Relaxed);
+        // If another thread has just measured these events, its time would make them look quick.
+        let measured = self
+            .last_position
+            .compare_exchange(last, position, Relaxed, Relaxed);
+        if measured.is_err() {
+            return state == FLAT_OUT;
+        }
         self.last_time.store(time, Relaxed);
         let is_flat_out = gap < FLAT_OUT_GAP.as_nanos() as u64;
         let new = if is_flat_out { FLAT_OUT } else { SLOW };
