@@ -197,6 +197,8 @@ models! {
     retention::budget_with_block: EVERY DEEP,
     retention::budget_with_drop_newest: EVERY DEEP,
     retention::budget_with_drop_oldest: EVERY DEEP,
+    retention::budget_with_a_locked_backlog: EVERY DEEP STALE,
+    retention::budget_with_a_receiver_that_leaves: EVERY DEEP,
     retention::topic_that_grows: EVERY,
     dropping::block_with_two_posters: EVERY DEEP,
     dropping::drop_newest_with_two_posters: EVERY DEEP,

@@ -106,6 +106,33 @@ pub fn budget_with_drop_oldest() {
     budget(DropOldest);
 }
 
+/// The receiver locks its backlog to look for events, while posts push them out of the budget. It has
+/// room for the first, and so must get that.
+pub fn budget_with_a_locked_backlog() {
+    let (bus, mut events) = with_budget(TWO_SLOT_BLOCKS, 1);
+    let mut receiver = subscribe(&bus, DropNewest);
+    let poster = events.post_from_thread(&bus, 3);
+    receiver.stats();
+    let mut seen = Seen::receive(&mut receiver, 1);
+    poster.join().unwrap();
+    end_of_race();
+    assert_eq!(seen.all(), [Some(0)]);
+    finish(bus, events, receiver, &mut seen);
+}
+
+/// The receiver leaves while an eviction is saving an event for it.
+pub fn budget_with_a_receiver_that_leaves() {
+    let (bus, mut events) = with_budget(TWO_SLOT_BLOCKS, 1);
+    let receiver = subscribe(&bus, DropNewest);
+    let _stays = subscribe(&bus, DropOldest);
+    let poster = events.post_from_thread(&bus, 2);
+    drop(receiver);
+    poster.join().unwrap();
+    end_of_race();
+    events.post(&bus, 1);
+    assert_eq!(events.alive(), 1);
+}
+
 /// A topic's ring starts with two blocks, and grows while it is read. The list of topics is behind a
 /// lock that loom does not see.
 pub fn topic_that_grows() {

@@ -1,4 +1,4 @@
-//! How many payloads a suspended thread keeps alive.
+//! Which events stay alive, and which are lost, while a thread is suspended.
 
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -7,7 +7,7 @@ use std::thread;
 use flintbus::Bus;
 use flintbus::Overflow::{DropNewest, DropOldest};
 
-use crate::{STRIDE, WATCHDOG, alone, stepping};
+use crate::{POSTS, STRIDE, WATCHDOG, alone, stepping};
 
 /// The tests run one at a time, and each leaves this at zero.
 static ALIVE: AtomicU64 = AtomicU64::new(0);
@@ -97,4 +97,32 @@ fn a_budget_holds_while_a_thread_is_suspended_with_a_backlogs_lock() {
     let posts = || (0..40).map(|_| post(&bus)).max().unwrap();
     let alive = highest_during(|| drop(receiver.stats()), posts);
     assert!((BUDGET..=3 * BUDGET).contains(&alive), "{alive}");
+}
+
+#[test]
+fn a_drop_newest_listener_keeps_its_oldest_events_while_its_backlog_is_locked() {
+    const BUDGET: u64 = 3;
+    let _alone = alone();
+    let was_interrupted = |&chosen: &u64| {
+        let builder = Bus::builder().capacity(4).max_bytes(BUDGET as usize, |_| 1);
+        let bus = builder.build().unwrap();
+        let mut receiver = bus.listener("").overflow(DropNewest).subscribe().unwrap();
+        bus.start().unwrap();
+        let post = || (0..POSTS).for_each(|event| bus.try_post(event).unwrap());
+        let on_step = |step| {
+            (step == chosen).then(post);
+            step < chosen
+        };
+        stepping::during(&on_step, || receiver.stats());
+        let kept = std::iter::from_fn(|| receiver.try_recv().ok().map(|event| *event));
+        let (kept, stats) = (Vec::from_iter(kept), receiver.stats());
+        let was_interrupted = bus.stats().accepted > 0;
+        if was_interrupted {
+            assert_eq!(kept, Vec::from_iter(0..BUDGET), "at instruction {chosen}");
+            assert_eq!((stats.dropped, stats.lag), (POSTS - BUDGET, 0));
+        }
+        was_interrupted
+    };
+    let places = (0..).step_by(STRIDE.min(29) as usize);
+    assert!(places.take_while(was_interrupted).count() > 10);
 }

@@ -31,15 +31,17 @@ impl Core {
     fn unpassed_losses(
         &self,
         consumers: &Consumers,
-        consumer: &Consumer,
+        entry: &Entry,
         position: u64,
         end: u64,
     ) -> u64 {
+        let consumer = &*entry.consumer;
         if consumer.overflow == Overflow::Block {
             return 0;
         }
         let mut backlog = lock(&consumer.backlog);
-        self.fill_backlog(consumer, &mut backlog, position);
+        // SAFETY: entries are only ever seen under their own ring's lock, and this is the backlog of one.
+        unsafe { self.fill_backlog(consumer, &mut backlog, position) };
         let in_table = match consumer.overflow {
             Overflow::DropOldest => backlog.table_from.max(self.oldest_kept(consumer, position)),
             _ => backlog.table_from,
@@ -81,7 +83,7 @@ impl Core {
                 delivered += u64::from(consumer.is_reading());
                 entry.skipped
             }
-            false => entry.skipped + self.unpassed_losses(consumers, consumer, position, end),
+            false => entry.skipped + self.unpassed_losses(consumers, entry, position, end),
         };
         // The reader may have gone past `position` since that was read.
         let delivered = delivered.min(owed);

@@ -2,7 +2,7 @@
 //! moved on.
 //!
 //! A `DropNewest` listener reserves every block that it is going to read, before the events are
-//! posted (but see [`budget`](super::budget)). A listener that is detached gets the blocks that it has
+//! posted (but see [`inbox`](super::inbox)). A listener that is detached gets the blocks that it has
 //! yet to read, and one that asks for the history gets those. Other listeners have none, and read
 //! straight from the table.
 
@@ -17,8 +17,6 @@ pub(super) struct Backlog {
     held: VecDeque<Held>,
     /// From this event on the listener reads from the table. `u64::MAX` if it never does.
     pub(super) table_from: u64,
-    /// While it is filled within a budget, each event before this one has been added or passed by.
-    pub(super) offered_until: Option<u64>,
     /// On a bus with a budget: how many leading blocks have been weighed, and the weight of all that are.
     weighed: usize,
     weight: u64,
@@ -41,7 +39,6 @@ impl Backlog {
         Some(Self {
             held,
             table_from: u64::MAX,
-            offered_until: None,
             weighed: 0,
             weight: 0,
         })
@@ -100,7 +97,7 @@ impl Backlog {
         if let Some(last) = self.held.back_mut() {
             last.events.end = last.events.end.min(end);
         }
-        (self.table_from, self.offered_until) = (u64::MAX, None);
+        self.table_from = u64::MAX;
     }
 
     /// Weighs the events that have not been weighed yet, and lets go of each that does not fit.

@@ -3,20 +3,14 @@
 //! On a bus with a budget every block has one slot, and the events in the table weigh at most the
 //! budget. A post makes room by taking the oldest events out of the table, which is how a `DropOldest`
 //! listener loses them. It has to wait if a lossless listener still needs the oldest one.
-//!
-//! A `DropNewest` listener reserves nothing in advance here, since nobody knows what later events will
-//! weigh. Each event is added to its backlog after the post, if it fits. So a thread that is suspended
-//! with a backlog's lock can make that listener miss an event, but cannot make the backlog grow.
+//! A `DropNewest` listener gets its events as [`inbox`](super::inbox) says.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::backlog::Backlog;
 use super::block::Block;
-use super::consumer::Consumer;
-use super::cursors::Set;
 use super::room::Laggard;
 use super::{Core, Priority, Refusal};
-use crate::bus::sync::{AtomicU64, IS_MODEL, Padded, lock, spin_loop};
+use crate::bus::sync::{AtomicU64, Padded};
 
 /// Flags beside an event's weight. The thread that sets the second of them takes the weight off the
 /// total, since an event can leave the table before its poster has written the weight.
@@ -24,8 +18,6 @@ const WEIGHED: u64 = 1 << 63;
 const EVICTED: u64 = 1 << 62;
 /// No machine holds more, and sums of weights up to this cannot overflow.
 const LARGEST: u64 = 1 << 48;
-/// A thread that is running lets go of a backlog well within this many spin hints.
-const TRIES_FOR_A_LOCK: u32 = if IS_MODEL { 1 } else { 128 };
 
 /// The total orders nothing, so every access here is Relaxed.
 pub(super) struct Budget {
@@ -90,9 +82,7 @@ impl Core {
                 .flatten();
             let held = match queued_behind {
                 Some(laggard) => Err(laggard),
-                None if self.has_started() => {
-                    self.free_weight(budget, weight, priority != Priority::Immediate)
-                }
+                None if self.has_started() => self.free_weight(budget, weight),
                 None => match budget.held.load(Relaxed) {
                     held if held == 0 || held + weight <= budget.limit => Ok(held),
                     _ => return Err(Refusal::NotStarted),
@@ -114,12 +104,7 @@ impl Core {
     }
 
     /// Takes events out of the table until `weight` more fits, or none is left. Returns the total.
-    pub(super) fn free_weight(
-        &self,
-        budget: &Budget,
-        weight: u64,
-        may_wait: bool,
-    ) -> Result<u64, Laggard<'_>> {
+    pub(super) fn free_weight(&self, budget: &Budget, weight: u64) -> Result<u64, Laggard<'_>> {
         loop {
             let (held, oldest) = (budget.held.load(Relaxed), self.oldest_event());
             let position = self.position();
@@ -132,45 +117,8 @@ impl Core {
                     .filter(needs_it)
                     .map_or(Ok(()), Err)?;
             }
-            // The event's own poster may not have got this far.
-            self.fill_backlogs(may_wait);
             // SAFETY: a block has one slot, and the position is past this one.
             unsafe { self.evict_before(oldest + 1) };
-        }
-    }
-
-    /// Brings the backlog of each `DropNewest` listener up to date.
-    pub(super) fn fill_backlogs(&self, may_wait: bool) {
-        for (_, cursor) in self.cursors.in_set(Set::Weighed) {
-            cursor.with_owner(|owner| {
-                // A lock-free post leaves a backlog that stays locked to the next post, or to the listener.
-                let try_lock = |_| owner.backlog.try_lock().inspect_err(|_| spin_loop()).ok();
-                let backlog = match may_wait {
-                    true => Some(lock(&owner.backlog)),
-                    false => (0..TRIES_FOR_A_LOCK).find_map(try_lock),
-                };
-                if let Some(mut backlog) = backlog {
-                    self.fill_backlog(owner, &mut backlog, self.position());
-                }
-            });
-        }
-    }
-
-    /// Adds each new event before `position` that fits, if this is a `DropNewest` listener's backlog.
-    pub(super) fn fill_backlog(&self, consumer: &Consumer, backlog: &mut Backlog, position: u64) {
-        let Some((budget, offered)) = self.budget().zip(backlog.offered_until) else {
-            return;
-        };
-        backlog.offered_until = Some(offered.max(position));
-        backlog.forget_before(consumer.cursor.get());
-        backlog.trim_to(budget);
-        for sequence in offered.max(self.oldest_event())..position {
-            if backlog.len() as u64 >= consumer.depth {
-                break;
-            } else if let Some((block, events)) = self.hold(sequence..sequence + 1) {
-                backlog.push(block, events);
-                backlog.trim_to(budget);
-            }
         }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::accounting::Counts;
 use super::backlog::Backlog;
 use super::cursors::{Cursor, OwnedCursor};
+use super::inbox::Inbox;
 use crate::bus::Overflow;
 use crate::bus::status::Status;
 use crate::bus::sync::{Mutex, Statistic};
@@ -44,6 +45,7 @@ pub(crate) struct Consumer {
     /// Nor can those before this one. It has reserved them, and is yet to begin on them.
     pub(super) reserved_until: Statistic,
     pub(super) backlog: Mutex<Backlog>,
+    pub(super) inbox: Inbox,
     /// Its counts, once it has left the list of consumers.
     pub(super) last_counts: OnceLock<Counts>,
     pub(crate) status: Status,

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use super::backlog::Backlog;
 use super::consumer::{Consumer, Kind, Plan};
 use super::cursors::Set;
+use super::inbox::Inbox;
 use super::references::OwnedBlockRef;
 use super::table::NotInstalled;
 use super::tail::{CLOSED, NO_LISTENERS};
@@ -171,8 +172,10 @@ impl Core {
         };
         let depth = self.depth + history;
         let is_weighed = overflow == Overflow::DropNewest && self.budget.is_some();
-        let backlog = Backlog::new(if is_weighed { depth as usize } else { 0 });
-        let backlog = backlog.ok_or(AttachError::OutOfMemory)?;
+        let room = if is_weighed { depth as usize } else { 0 };
+        let (backlog, inbox) = Backlog::new(room)
+            .zip(Inbox::new(room))
+            .ok_or(AttachError::OutOfMemory)?;
         let consumer = Arc::new(Consumer {
             id: consumers.next_id,
             name,
@@ -184,6 +187,7 @@ impl Core {
             reading_until: Statistic::new(0),
             reserved_until: Statistic::new(0),
             backlog: Mutex::new(backlog),
+            inbox,
             last_counts: OnceLock::new(),
             status,
         });
@@ -201,7 +205,8 @@ impl Core {
         // SAFETY: it has read nothing yet, and never reads before its start.
         unsafe { cursor.set(start) };
         if is_weighed {
-            lock(&consumer.backlog).offered_until = Some(live_from);
+            let _backlog = lock(&consumer.backlog);
+            consumer.inbox.open_at(live_from);
         }
         let entry = Entry {
             consumer: Arc::clone(&consumer),
@@ -394,7 +399,9 @@ impl Core {
                     .filter_map(|events| self.hold(events));
                 held.for_each(|(block, events)| backlog.push(block, events));
             }
-            self.fill_backlog(consumer, &mut backlog, end);
+            // SAFETY: it has an entry here, and this is its backlog.
+            unsafe { self.fill_backlog(consumer, &mut backlog, end) };
+            consumer.inbox.close();
             backlog.cut_off_at(end);
             drop(backlog);
             entry.end = Some(end);
@@ -418,7 +425,9 @@ impl Core {
             .filter(|entry| entry.end.is_some())
         {
             (entry.abandoned, entry.holds_until) = (true, entry.holds_until.or(entry.end));
-            lock(&consumer.backlog).cut_off_at(0);
+            let mut backlog = lock(&consumer.backlog);
+            consumer.inbox.close();
+            backlog.cut_off_at(0);
         }
         drop(consumers);
         consumer.notify();
@@ -428,7 +437,7 @@ impl Core {
     /// Takes a consumer off the ring, and returns the first event that it needed.
     ///
     /// # Safety
-    /// Unless it `still_borrows`, the consumer reads no event again.
+    /// The consumer is of this ring. Unless it `still_borrows`, it reads no event again.
     pub(super) unsafe fn leave(&self, consumer: &Consumer, still_borrows: bool) -> u64 {
         let mut consumers = self.consumers();
         let needed_from = consumers
@@ -445,6 +454,9 @@ impl Core {
             .into_iter()
             .for_each(|set| consumer.cursor.leave(set));
         consumer.cursor.set_owner(None);
+        let _backlog = lock(&consumer.backlog);
+        // SAFETY: the caller's promise, and this thread has the lock. Evictions no longer find the inbox.
+        unsafe { self.empty_inbox(&consumer.inbox) };
         needed_from.unwrap_or(u64::MAX)
     }
 

@@ -99,6 +99,7 @@ impl Core {
     /// The block is from this ring's table, and the position is past it.
     unsafe fn release_evicted(&self, weak: &WeakRef<'_>) -> bool {
         if let Some(budget) = &self.budget {
+            self.save_for_inboxes(weak.block().first(), budget.limit);
             budget.note_evicted(weak.block());
         }
         // SAFETY: the caller's promise, and the weak reference keeps the block from being reused.

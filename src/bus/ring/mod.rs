@@ -26,6 +26,7 @@ mod cursors;
 mod eviction;
 mod fence;
 mod garbage;
+mod inbox;
 mod pin_cache;
 mod post;
 mod poster;

@@ -140,7 +140,6 @@ pub(super) struct AfterPost {
     end: u64,
     room_end: u64,
     pub(super) wakes_sleepers: bool,
-    may_wait: bool,
     pub(super) was_contended: bool,
 }
 
@@ -209,7 +208,6 @@ impl Core {
                     end,
                     room_end: room.shared_end,
                     wakes_sleepers: word & SLEEPER != 0,
-                    may_wait: priority != Priority::Immediate,
                     was_contended,
                 },
             });
@@ -225,7 +223,7 @@ impl Core {
             self.wake_sleepers();
         }
         if self.budget.is_some() {
-            self.fill_backlogs(after.may_wait);
+            self.fill_backlogs();
         }
         if after.end >= self.front.tail.limit() {
             // SAFETY: the claim moved this ring's tail to `end`.

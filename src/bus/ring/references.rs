@@ -164,7 +164,7 @@ impl BlockRef<'_> {
 
     /// Leaves the reference to the caller, who gives it up with [`Store::release`].
     #[inline]
-    fn into_raw(self) -> NonNull<Header> {
+    pub(super) fn into_raw(self) -> NonNull<Header> {
         std::mem::ManuallyDrop::new(self).block
     }
 }

@@ -218,7 +218,7 @@ impl Core {
                 .map_or(Ok(()), Err)?;
         }
         self.budget.as_ref().map_or(Ok(()), |budget| {
-            self.free_weight(budget, permits.weight, true).map(drop)
+            self.free_weight(budget, permits.weight).map(drop)
         })
     }
 }

@@ -123,7 +123,8 @@ impl<E> Reader<E> {
                 ring.reserve_blocks(&self.consumer);
             }
             let (horizon, mut backlog) = (self.horizon(), lock(&self.consumer.backlog));
-            ring.fill_backlog(&self.consumer, &mut backlog, horizon);
+            // SAFETY: the consumer is of this ring, and this is its backlog.
+            unsafe { ring.fill_backlog(&self.consumer, &mut backlog, horizon) };
             backlog.forget_before(self.cursor().get());
             let held = backlog.first_from(next);
             let kept_from = held.as_ref().map(|held| held.events.start);

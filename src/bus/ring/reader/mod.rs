@@ -261,7 +261,7 @@ impl<E> Drop for Reader<E> {
         self.ring
             .detach(&self.consumer, !self.consumer.status.was_ended_by_failure());
         self.ring.abandon(&self.consumer);
-        // SAFETY: only runs on loan outlive the reader.
+        // SAFETY: it is this reader's ring, and only runs on loan outlive the reader.
         let needed_from = unsafe { self.ring.leave(&self.consumer, !self.loans.is_empty()) };
         drop(self.cursor().take_waker());
         self.ring
