@@ -89,13 +89,22 @@ impl Inbox {
 impl Core {
     /// Brings each backlog up to date that is not locked.
     pub(super) fn fill_backlogs(&self) {
+        // A listener that this misses starts at the position or later, since that is read beforehand.
+        let position = self.position();
+        let fill = |owner: &Consumer| {
+            let mut backlog = owner.backlog.try_lock().ok()?;
+            // SAFETY: the cursor is this ring's, and the backlog is its owner's.
+            unsafe { self.fill_backlog(owner, &mut backlog, position) };
+            // A closed inbox may be about to be opened, at an earlier event.
+            (owner.inbox.offered.load(Relaxed) != CLOSED).then_some(())
+        };
+        let mut are_filled = true;
         for (_, cursor) in self.cursors.in_set(Set::Weighed) {
-            cursor.with_owner(|owner| {
-                if let Ok(mut backlog) = owner.backlog.try_lock() {
-                    // SAFETY: the cursor is this ring's, and the backlog is its owner's.
-                    unsafe { self.fill_backlog(owner, &mut backlog, self.position()) };
-                }
-            });
+            are_filled &= cursor.with_owner(fill).flatten().is_some();
+        }
+        if are_filled {
+            // Relaxed: as with an inbox's `offered`.
+            self.front.offered_to_all.store(position, Relaxed);
         }
     }
 
@@ -135,7 +144,9 @@ impl Core {
                 backlog.trim_to(budget);
             }
         }
-        inbox.offered.store(offered.max(position), Relaxed);
+        if position > offered {
+            inbox.offered.store(position, Relaxed);
+        }
         // SAFETY: the caller's promise.
         unsafe { self.empty_inbox(inbox) };
     }
@@ -182,6 +193,9 @@ impl Core {
 
     /// Puts an event that is about to leave the table in the inbox of each listener that wants it.
     pub(super) fn save_for_inboxes(&self, sequence: u64, budget: u64) {
+        if sequence < self.front.offered_to_all.load(Relaxed) {
+            return;
+        }
         for (_, cursor) in self.cursors.in_set(Set::Weighed) {
             cursor.with_owner(|owner| {
                 let awaited = owner

@@ -155,6 +155,8 @@ struct Front {
     oldest_block: AtomicU64,
     /// Every block before this one has been seen to have left it.
     vacated_before: Statistic,
+    /// On a bus with a budget, no event before this one has to be put in an [`inbox`].
+    offered_to_all: AtomicU64,
 }
 
 /// What listeners, and posts that have to wait, write.
@@ -227,6 +229,7 @@ impl<E: Send + Sync + 'static> Ring<E> {
                     laggard: AtomicUsize::new(0),
                     oldest_block: AtomicU64::new(0),
                     vacated_before: Statistic::new(0),
+                    offered_to_all: AtomicU64::new(0),
                 }),
                 rear: Padded::new(Rear {
                     consumers: Mutex::new(Consumers::default()),
