@@ -114,6 +114,12 @@ pub(crate) fn clear(marks: &mut [AtomicU8]) {
     marks.iter_mut().for_each(|mark| mark.overwrite(0));
 }
 
+/// A swap stands in for the store. A compare-and-swap that has missed a store comes before it, but loom
+/// leaves the two unordered, and would let a thread that has seen the store load the older value.
+pub(crate) fn overwrite_mark(mark: &AtomicU8, value: u8) {
+    mark.swap(value, std::sync::atomic::Ordering::Relaxed);
+}
+
 /// The tail alone. The public calls would also take locks, which order memory by themselves.
 impl<E> super::BusHandle<E> {
     pub(crate) fn position(&self) -> u64 {

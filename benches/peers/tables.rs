@@ -136,11 +136,10 @@ impl Throughput {
             let best = cells[1..]
                 .iter()
                 .max_by(|a, b| a.rate.median.total_cmp(&b.rate.median));
-            format!(
-                "{} and {}",
-                figure(cells[0].cpu),
-                figure(best.map_or(0.0, |best| best.cpu))
-            )
+            // A peer in another process has no time here.
+            let theirs = best.map(|best| best.cpu).filter(|&cpu| cpu > 0.0);
+            let theirs = theirs.map_or("not measured".to_owned(), figure);
+            format!("{} and {theirs}", figure(cells[0].cpu))
         });
         row(["CPU ns an event: flintbus and that one".to_owned()]
             .into_iter()

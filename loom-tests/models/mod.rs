@@ -99,6 +99,7 @@ models! {
     scripted::returning_garbage_to_a_post: SCRIPTED,
     scripted::returning_garbage_to_a_flush: SCRIPTED,
     scripted::a_freed_block_to_a_flush: SCRIPTED,
+    scripted::an_inbox_to_the_holder_of_the_lock: SCRIPTED,
     scripted::a_new_slab_to_another_poster: SCRIPTED,
     handover::a_reused_block_to_another_poster: EVERY STALE,
     handover::a_checked_block_to_the_next_reader: EVERY STALE,

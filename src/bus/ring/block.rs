@@ -15,7 +15,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::slot::Slot;
 use super::sys::{CACHE_LINE, prefetch_pointee};
-use crate::bus::sync::{AccessCheck, AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, clear};
+use crate::bus::sync::{
+    AccessCheck, AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, clear, overwrite_mark,
+};
 
 const STAMPS_OFFSET: usize = size_of::<Header>().next_multiple_of(CACHE_LINE);
 /// A smaller block is packed, because padding would be a large part of it.
@@ -250,9 +252,9 @@ impl<'a> Block<'a> {
     /// The caller has claimed these slots and not stamped them. Unless they are `vital`, no listener
     /// is owed them.
     pub(super) unsafe fn publish_empty(self, slots: Range<usize>, vital: bool) {
-        // Relaxed: the stamp publishes the states and the flag.
+        // Relaxed: the stamp publishes the states and the flag. A racing `skip` fails or is overwritten.
         for state in &self.states()[slots.clone()] {
-            state.store(if vital { VITAL } else { EMPTY }, Relaxed);
+            overwrite_mark(state, if vital { VITAL } else { EMPTY });
         }
         if vital {
             self.header().has_vital.store(true, Relaxed);

@@ -87,10 +87,9 @@ impl Inbox {
 }
 
 impl Core {
-    /// Brings each backlog up to date that is not locked.
-    pub(super) fn fill_backlogs(&self) {
-        // A listener that this misses starts at the position or later, since that is read beforehand.
-        let position = self.position();
+    /// Offers the events before `position` to each backlog that is not locked. The caller's claim has
+    /// ended there, so a listener that this misses starts no earlier.
+    pub(super) fn fill_backlogs(&self, position: u64) {
         let fill = |owner: &Consumer| {
             let mut backlog = owner.backlog.try_lock().ok()?;
             // SAFETY: the cursor is this ring's, and the backlog is its owner's.

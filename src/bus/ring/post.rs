@@ -223,7 +223,7 @@ impl Core {
             self.wake_sleepers();
         }
         if self.budget.is_some() {
-            self.fill_backlogs();
+            self.fill_backlogs(after.end);
         }
         if after.end >= self.front.tail.limit() {
             // SAFETY: the claim moved this ring's tail to `end`.

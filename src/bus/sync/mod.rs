@@ -72,6 +72,12 @@ pub(crate) fn clear(marks: &mut [AtomicU8]) {
     marks.iter_mut().for_each(|mark| *mark.get_mut() = 0);
 }
 
+/// A Relaxed store to a mark that another thread may be changing with a compare-and-swap.
+#[inline]
+pub(crate) fn overwrite_mark(mark: &AtomicU8, value: u8) {
+    mark.store(value, std::sync::atomic::Ordering::Relaxed);
+}
+
 /// Under loom, checks that the reads and writes of a block's events do not race. Here it is nothing.
 pub(crate) struct AccessCheck;
 
