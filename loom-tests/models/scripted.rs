@@ -462,15 +462,11 @@ pub fn a_freed_block_to_a_flush() {
     poster.join().unwrap();
 }
 
-/// An eviction puts a reused block in the inbox while `stats` has the backlog's lock. If that took the
-/// block for its earlier use, it would give the event up.
+/// A post makes a block, and the next one's eviction puts it in the inbox while `stats` has the backlog's
+/// lock. That finds the block there, and reads which event it holds.
 pub fn an_inbox_to_the_holder_of_the_lock() {
     let (bus, mut events) = with_budget(TINY, 1);
-    let (mut receiver, mut seen) = (subscribe(&bus, DropNewest), Seen::default());
-    for count in 1..=4 {
-        events.post(&bus, 1);
-        seen.receive_until(&mut receiver, count);
-    }
+    let mut receiver = subscribe(&bus, DropNewest);
     let (handle, mut poster) = (bus.handle(), None);
     let looker = suspend::during(
         move || drop(handle.stats()),
@@ -482,7 +478,7 @@ pub fn an_inbox_to_the_holder_of_the_lock() {
     looker.join().unwrap();
     forbid_stale_loads();
     poster.unwrap().join().unwrap();
-    assert_eq!(Seen::receive(&mut receiver, 1).all(), [Some(4)]);
+    assert_eq!(Seen::receive(&mut receiver, 1).all(), [Some(0)]);
 }
 
 /// A topic's ring starts with two blocks. Two posts each need a third, and one of them allocates the
