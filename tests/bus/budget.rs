@@ -231,3 +231,19 @@ fn the_budget_holds_before_the_start_and_cannot_be_zero() {
     );
     assert_eq!(with_budget(0).unwrap_err(), BuildError::ZeroBudget);
 }
+
+#[test]
+fn a_drop_newest_listener_keeps_the_events_that_were_posted_before_it_and_the_start() {
+    for pushes_out in [10, 100] {
+        let builder = Bus::builder().max_bytes(100, |&(_, weight): &(u64, usize)| weight);
+        let bus = builder.build().unwrap();
+        bus.post_batch((0..10).map(|id| (id, 10))).unwrap();
+        let listener = bus.listener("").overflow(Overflow::DropNewest);
+        let mut receiver = listener.subscribe().unwrap();
+        bus.start().unwrap();
+        bus.post((10, pushes_out)).unwrap();
+        let kept = std::iter::from_fn(|| receiver.try_recv().ok().map(|event| event.0));
+        assert_eq!(Vec::from_iter(kept), Vec::from_iter(0..10));
+        assert_eq!(receiver.stats().dropped, 1);
+    }
+}

@@ -3,6 +3,7 @@
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
+use std::time::Duration;
 
 use flintbus::Bus;
 use flintbus::Overflow::{DropNewest, DropOldest};
@@ -61,6 +62,25 @@ fn highest_during(call: impl FnOnce(), check: impl Fn() -> u8 + Sync) -> u8 {
     assert!(results.len() > 10, "the call was hardly interrupted");
     println!("suspended at {} instructions", results.len());
     results.into_iter().max().unwrap()
+}
+
+/// Suspends `call` at one instruction while another thread runs `meanwhile`. Returns false if the call was
+/// shorter than that, and `meanwhile` has run after it.
+fn interrupt_at(chosen: u64, call: impl FnOnce(), meanwhile: impl FnOnce() + Send) -> bool {
+    let (turn, was_reached) = (Barrier::new(2), AtomicBool::new(false));
+    let take_turn = || _ = (turn.wait(), turn.wait());
+    thread::scope(|scope| {
+        scope.spawn(|| (turn.wait(), meanwhile(), turn.wait()));
+        let on_step = |step| {
+            if step == chosen {
+                was_reached.store(true, SeqCst);
+                take_turn();
+            }
+            step < chosen
+        };
+        stepping::during(&on_step, call);
+        (!was_reached.load(SeqCst)).then(take_turn).is_none()
+    })
 }
 
 /// A ring with blocks of 8, whose listeners may be 24 events behind.
@@ -124,5 +144,30 @@ fn a_drop_newest_listener_keeps_its_oldest_events_while_its_backlog_is_locked() 
         was_interrupted
     };
     let places = (0..).step_by(STRIDE.min(29) as usize);
+    assert!(places.take_while(was_interrupted).count() > 10);
+}
+
+#[test]
+fn a_detached_listener_keeps_no_event_that_was_posted_after_its_end() {
+    const BUDGET: u64 = 3;
+    let _alone = alone();
+    let was_interrupted = |&chosen: &u64| {
+        let builder = Bus::builder().capacity(4).max_bytes(BUDGET as usize, |_| 1);
+        let bus = builder.build().unwrap();
+        // The task is never polled, so the listener is stuck.
+        let listener = bus.listener("").overflow(DropNewest);
+        let task = listener.run_async(async |_: &Counted| ()).unwrap();
+        let _unread = bus.listener("").overflow(DropOldest).subscribe().unwrap();
+        bus.start().unwrap();
+        let posts = || (0..POSTS).for_each(|_| _ = post(&bus));
+        let handle = task.handle();
+        let detach = || drop(handle.detach_timeout(Duration::ZERO).unwrap_err());
+        let was_interrupted = interrupt_at(chosen, detach, posts);
+        posts();
+        assert_eq!(ALIVE.load(SeqCst), BUDGET, "at instruction {chosen}");
+        was_interrupted
+    };
+    // The listener's end is set early in the call, and each place costs all the steps before it.
+    let places = (0..3000).step_by(58);
     assert!(places.take_while(was_interrupted).count() > 10);
 }

@@ -400,8 +400,10 @@ impl Core {
                 held.for_each(|(block, events)| backlog.push(block, events));
             }
             // SAFETY: it has an entry here, and this is its backlog.
-            unsafe { self.fill_backlog(consumer, &mut backlog, end) };
-            consumer.inbox.close();
+            unsafe {
+                self.fill_backlog(consumer, &mut backlog, end);
+                self.close_inbox(&consumer.inbox);
+            }
             backlog.cut_off_at(end);
             drop(backlog);
             entry.end = Some(end);
@@ -426,7 +428,8 @@ impl Core {
         {
             (entry.abandoned, entry.holds_until) = (true, entry.holds_until.or(entry.end));
             let mut backlog = lock(&consumer.backlog);
-            consumer.inbox.close();
+            // SAFETY: it has an entry here, and this thread has its backlog's lock.
+            unsafe { self.close_inbox(&consumer.inbox) };
             backlog.cut_off_at(0);
         }
         drop(consumers);
@@ -456,7 +459,7 @@ impl Core {
         consumer.cursor.set_owner(None);
         let _backlog = lock(&consumer.backlog);
         // SAFETY: the caller's promise, and this thread has the lock. Evictions no longer find the inbox.
-        unsafe { self.empty_inbox(&consumer.inbox) };
+        unsafe { self.close_inbox(&consumer.inbox) };
         needed_from.unwrap_or(u64::MAX)
     }
 

@@ -19,16 +19,20 @@ use crate::bus::sync::{AtomicPtr, AtomicU64, Statistic};
 
 /// The `offered` of a listener that is offered nothing.
 const CLOSED: u64 = u64::MAX;
+/// Marks a pointer whose event is part of the inbox's weight. One can come before its poster has weighed it.
+const WEIGHED: usize = 1;
 
 pub(super) struct Inbox {
     /// Each event before this one has been added to the backlog or passed by. Only a thread with the
-    /// backlog's lock writes it. Every access is Relaxed: an old value only puts an event here in vain.
+    /// backlog's lock writes it. Every access is Relaxed. With an old value, an event is put here in vain,
+    /// or the listener is taken to be a whole depth behind and loses it.
     offered: AtomicU64,
     /// References to blocks, by sequence number modulo the length. Only a thread with the lock takes one.
     slots: Box<[AtomicPtr<Header>]>,
-    /// About how many there are, and what they weigh.
+    /// How many there are, and what they weigh. They order nothing, so every access is Relaxed. An event is
+    /// added to them once it is in its slot, so they can be below zero for a moment.
     count: Statistic,
-    weight: Statistic,
+    weight: AtomicU64,
 }
 
 impl Inbox {
@@ -41,17 +45,17 @@ impl Inbox {
             offered: AtomicU64::new(CLOSED),
             slots: slots.into(),
             count: Statistic::new(0),
-            weight: Statistic::new(0),
+            weight: AtomicU64::new(0),
         })
     }
 
-    /// Call this and `close` with the backlog's lock.
+    /// Call this with the backlog's lock.
     pub(super) fn open_at(&self, sequence: u64) {
         self.offered.store(sequence, Relaxed);
     }
 
-    pub(super) fn close(&self) {
-        self.offered.store(CLOSED, Relaxed);
+    fn looks_occupied(&self) -> bool {
+        self.count.load(Relaxed) as i64 > 0
     }
 
     fn slot(&self, sequence: u64) -> &AtomicPtr<Header> {
@@ -64,31 +68,30 @@ impl Inbox {
         ahead.is_some_and(|ahead| ahead < self.slots.len() as u64)
     }
 
-    /// Keeps a reference, if its event fits in the budget and is not here already.
+    /// Keeps a reference, if its event fits in the budget and its slot is free.
     fn put(&self, reference: BlockRef<'_>, budget: u64) {
         let block = reference.block();
-        let (held, weight) = (self.weight.load(Relaxed), weight_of(block).unwrap_or(0));
-        if held > 0 && held + weight > budget {
+        let (held, weight) = (self.weight.load(Relaxed), weight_of(block));
+        if held as i64 > 0 && held + weight.unwrap_or(0) > budget {
             return;
         }
-        self.count.fetch_add(1, Relaxed);
-        let (slot, pointer) = (self.slot(block.first()), block.pointer.as_ptr());
+        let (slot, mark) = (self.slot(block.first()), weight.map_or(0, |_| WEIGHED));
+        let pointer = block.pointer.as_ptr().map_addr(|address| address | mark);
         // Release: hands the block to the Acquire in `take_from_inbox`.
         if slot
             .compare_exchange(null_mut(), pointer, Release, Relaxed)
             .is_ok()
         {
             reference.into_raw();
-            self.weight.fetch_add(weight, Relaxed);
-        } else {
-            self.count.fetch_sub(1, Relaxed);
+            self.count.fetch_add(1, Relaxed);
+            self.weight.fetch_add(weight.unwrap_or(0), Relaxed);
         }
     }
 }
 
 impl Core {
     /// Offers the events before `position` to each backlog that is not locked. The caller's claim has
-    /// ended there, so a listener that this misses starts no earlier.
+    /// ended there, so once the bus has started, a listener that this misses starts no earlier.
     pub(super) fn fill_backlogs(&self, position: u64) {
         let fill = |owner: &Consumer| {
             let mut backlog = owner.backlog.try_lock().ok()?;
@@ -97,7 +100,7 @@ impl Core {
             // A closed inbox may be about to be opened, at an earlier event.
             (owner.inbox.offered.load(Relaxed) != CLOSED).then_some(())
         };
-        let mut are_filled = true;
+        let mut are_filled = self.has_started();
         for (_, cursor) in self.cursors.in_set(Set::Weighed) {
             are_filled &= cursor.with_owner(fill).flatten().is_some();
         }
@@ -118,10 +121,14 @@ impl Core {
         position: u64,
     ) {
         let inbox = &consumer.inbox;
-        let offered = inbox.offered.load(Relaxed);
-        let Some(budget) = self.budget().filter(|_| offered != CLOSED) else {
+        let Some(budget) = self.budget() else {
             return;
         };
+        let offered = inbox.offered.load(Relaxed);
+        if offered == CLOSED {
+            // SAFETY: the caller's promise. An eviction may have put an event there just as it closed.
+            return unsafe { self.empty_inbox(inbox) };
+        }
         backlog.forget_before(consumer.cursor.get());
         backlog.trim_to(budget);
         // Later events than these are never put in the inbox.
@@ -146,6 +153,23 @@ impl Core {
         if position > offered {
             inbox.offered.store(position, Relaxed);
         }
+        for sequence in early.take_while(|_| inbox.looks_occupied()) {
+            // SAFETY: the caller's promise.
+            unsafe { self.take_from_inbox(inbox, inbox.slot(sequence), |first| first < position) };
+        }
+        // If every evicted event has been offered, what is left was put here late, in any slot.
+        if inbox.looks_occupied() && position >= self.oldest_event() {
+            // SAFETY: the caller's promise.
+            unsafe { self.empty_inbox(inbox) };
+        }
+    }
+
+    /// Offers a listener no more events, and gives up those in its inbox.
+    ///
+    /// # Safety
+    /// As for `take_from_inbox`.
+    pub(super) unsafe fn close_inbox(&self, inbox: &Inbox) {
+        inbox.offered.store(CLOSED, Relaxed);
         // SAFETY: the caller's promise.
         unsafe { self.empty_inbox(inbox) };
     }
@@ -154,15 +178,11 @@ impl Core {
     ///
     /// # Safety
     /// As for `take_from_inbox`.
-    pub(super) unsafe fn empty_inbox(&self, inbox: &Inbox) {
+    unsafe fn empty_inbox(&self, inbox: &Inbox) {
         let offered = inbox.offered.load(Relaxed);
-        let slots = inbox.slots.iter();
-        for slot in slots.take_while(|_| inbox.count.load(Relaxed) > 0) {
+        for slot in inbox.slots.iter().take_while(|_| inbox.looks_occupied()) {
             // SAFETY: the caller's promise.
             unsafe { self.take_from_inbox(inbox, slot, |first| first < offered) };
-        }
-        if inbox.weight.load(Relaxed) > 0 {
-            inbox.weight.store(0, Relaxed);
         }
     }
 
@@ -177,15 +197,19 @@ impl Core {
         is_wanted: impl Fn(u64) -> bool,
     ) -> Option<OwnedBlockRef> {
         // Acquire: takes the block from the Release in `Inbox::put`.
-        let block = NonNull::new(slot.load(Acquire))?;
+        let marked = slot.load(Acquire);
+        let pointer = NonNull::new(marked.map_addr(|address| address & !WEIGHED))?;
         // SAFETY: the slot's reference keeps the block, and no other thread takes it.
-        is_wanted(unsafe { Block::new(block, &self.geometry) }.first()).then(|| {
+        let block = unsafe { Block::new(pointer, &self.geometry) };
+        is_wanted(block.first()).then(|| {
             // Relaxed: an empty slot hands nothing over.
             slot.store(null_mut(), Relaxed);
             inbox.count.fetch_sub(1, Relaxed);
+            let weight = weight_of(block).filter(|_| marked.addr() & WEIGHED != 0);
+            inbox.weight.fetch_sub(weight.unwrap_or(0), Relaxed);
             let mut owned = OwnedBlockRef::new(&self.table.store, None);
             // SAFETY: this thread has taken the reference, which is to a block of this ring.
-            unsafe { owned.set_raw(Some(block)) };
+            unsafe { owned.set_raw(Some(pointer)) };
             owned
         })
     }

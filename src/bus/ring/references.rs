@@ -2,7 +2,7 @@
 //!
 //! As with an `Arc`, there are two counts. A reference keeps the block's events alive: the table has one,
 //! and so does each listener that is reading the block. A weak reference only keeps the block from being
-//! reused. Posts take weak ones, so that a suspended poster keeps no events alive.
+//! reused. Posts take weak ones where they can, so that a suspended poster keeps few events alive.
 
 use std::ops::Deref;
 use std::ptr::NonNull;

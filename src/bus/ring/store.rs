@@ -16,6 +16,9 @@ use crate::bus::callback::BusId;
 use crate::bus::log;
 use crate::bus::sync::{AtomicU32, Padded};
 
+/// Up to this many blocks, a walk over all of them is cheap.
+const SMALL_STORE: u64 = 256;
+
 pub(super) struct Store {
     pub(super) slabs: Slabs,
     spare: Padded<Spare>,
@@ -55,7 +58,8 @@ impl Store {
     /// memory has run out.
     pub(super) fn take(&self, first: u64) -> Option<NonNull<Header>> {
         let pop = || self.spare.free.pop(&self.slabs);
-        let block = match pop().or_else(|| self.revisit_unfinished(None).then(pop)?) {
+        let revisit = || self.is_time_to_revisit() && self.revisit_unfinished(None);
+        let block = match pop().or_else(|| revisit().then(pop)?) {
             Some(block) => {
                 // SAFETY: it has just come off the free stack.
                 unsafe { Header::reset(block, self.geometry()) };
@@ -70,6 +74,13 @@ impl Store {
         header.first.store(first, Release);
         header.begin_counting();
         Some(block)
+    }
+
+    /// Whether to look for finished blocks before making a new one. That is a walk over all blocks, so
+    /// a large store does it only each time that it has grown by an eighth or so.
+    fn is_time_to_revisit(&self) -> bool {
+        let count = self.slabs.count();
+        count <= SMALL_STORE || count % (count.next_power_of_two() / 16) == 0
     }
 
     /// # Safety
