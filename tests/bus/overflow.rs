@@ -1,7 +1,7 @@
 //! The dropping policies: isolation, gap notices and reports.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::{sync::Arc, thread};
+use std::{sync::Arc, thread, time::Duration};
 
 use flintbus::{Overflow, TryRecvError};
 
@@ -138,6 +138,8 @@ fn a_listener_that_is_lapped_during_every_gap_still_gets_an_event_after_each() {
 
         fn on_gap(&mut self, missed: u64) {
             self.1.on_gap(missed);
+            // A listener that is this slow reserves one event at a time.
+            thread::sleep(Duration::from_millis(1));
             let next = self.0.stats().accepted;
             self.0.post_batch(next..(next + 100).min(400)).unwrap();
         }
@@ -255,4 +257,28 @@ fn the_error_of_a_flush_is_short_however_many_receivers_are_behind() {
         "{text}"
     );
     assert_eq!(blamed(flush).0.len(), 10_000);
+}
+
+#[test]
+fn a_gap_does_not_make_a_slow_listener_take_many_events_at_once() {
+    const BURST: u64 = 5000;
+    let (bus, (sender, seen)) = (started::<u64>(1024), std::sync::mpsc::channel());
+    let (handle, mut handled, mut posted) = (bus.handle(), 0, 1);
+    // It is lapped during its first event, and again during its third.
+    let slow = move |event: &u64| {
+        thread::sleep(Duration::from_millis(1));
+        handled += 1;
+        if handled == 1 || handled == 3 {
+            handle.post_batch(posted..posted + BURST).unwrap();
+            posted += BURST;
+        }
+        _ = sender.send(*event);
+    };
+    let listener = bus.listener("slow").overflow(Overflow::DropOldest);
+    let listener = listener.spawn(slow).unwrap();
+    bus.post(0).unwrap();
+    let oldest = 1 + BURST - (1024 + 512);
+    let first_four = Vec::from_iter(seen.iter().take(4));
+    _ = listener.detach_timeout(Duration::ZERO);
+    assert_eq!(first_four, [0, oldest, oldest + 1, oldest + BURST]);
 }

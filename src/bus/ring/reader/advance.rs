@@ -142,6 +142,7 @@ impl<E> Reader<E> {
 
     /// Counts the next `count` events as lost. They may be any that have been posted.
     pub(crate) fn skip(&mut self, count: u64) {
+        let is_outrun = self.is_outrun();
         self.note_gap(count);
         self.next += count;
         self.unpin_block();
@@ -151,9 +152,9 @@ impl<E> Reader<E> {
                 .scanned
                 .max(geometry.first_of(geometry.number_of(self.next)));
         }
-        self.checkpoint_soon();
+        self.checkpoints.pass_gap(count);
         self.settle(0, count);
-        self.reserve_next_event();
+        self.reserve_next_events(if is_outrun { self.stride() } else { 1 });
     }
 }
 

@@ -61,16 +61,26 @@ impl Checkpoints {
         time.saturating_duration_since(self.last.1) > 10 * INTERVAL
     }
 
+    /// Leaves a gap out of the reader's pace. A slow reader would otherwise pass for a quick one, and take
+    /// many events at once that can then no longer be lost.
+    pub(super) fn pass_gap(&mut self, count: u64) {
+        self.last.0 += count;
+        self.due = 0;
+    }
+
     /// Notes a checkpoint at `position`, when `posted` events have been accepted.
     pub(super) fn plan_next(&mut self, position: u64, posted: u64) {
         let time = now();
         let nanos_since =
             |earlier| (time.saturating_duration_since(earlier).as_nanos() as u64).max(1);
-        let events = (position - self.last.0).clamp(1, u32::MAX.into());
+        let events = (position - self.last.0).min(u32::MAX.into());
         let elapsed = nanos_since(self.last.1);
         // The stride grows in steps, so that a few quick events do not hide many slow ones.
-        let most = self.max_stride.min(events * 4);
-        self.stride = (INTERVAL.as_nanos() as u64 * events / elapsed).clamp(1, most);
+        let most = match events {
+            0 => self.stride,
+            _ => self.max_stride.min(events * 4),
+        };
+        self.stride = (INTERVAL.as_nanos() as u64 * events.max(1) / elapsed).clamp(1, most);
         (self.due, self.last) = (position + self.stride, (position, time));
 
         let (arrived, waited) = (

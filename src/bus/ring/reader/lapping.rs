@@ -1,9 +1,9 @@
 //! How a `DropOldest` reader learns that posts have lapped it, and gets going again.
 //!
 //! After a gap it stands at the oldest event, which is the next to be lost. While posts go on it would
-//! find nothing but gaps there. So a listener reserves that event. A receiver may pin nothing between
-//! two calls, and skips further ahead instead. It does so too while posts outrun it flat out, since
-//! its looks at the position would slow them.
+//! find nothing but gaps there. So a listener reserves that event, and if it is lapped again right
+//! after it, a whole run. A receiver may pin nothing between two calls, and skips further ahead instead.
+//! It does so too while posts outrun it flat out, since its looks at the position would slow them.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -117,14 +117,20 @@ impl<E> Reader<E> {
         self.gaps_in_a_row = (self.next + count, earlier.saturating_add(1));
     }
 
-    /// Pins the event after a gap, so that it cannot be lost while the listener is told of the gap.
-    pub(super) fn reserve_next_event(&mut self) {
+    /// Whether it has got no further than the events that it reserved at its last gap.
+    pub(super) fn is_outrun(&self) -> bool {
+        // Relaxed: only this reader writes it.
+        self.next > 0 && self.next == self.consumer.reserved_until.load(Relaxed)
+    }
+
+    /// Pins up to `most` events after a gap, so that they cannot be lost while the listener is told of it.
+    pub(super) fn reserve_next_events(&mut self, most: usize) {
         let may_pin = self.loses_oldest && !self.pins_briefly && !self.is_abandoned;
         if may_pin && self.next < self.end && matches!(self.pin_and_scan(), Next::Events(_)) {
+            // The later ones can still be lost. The next look checks for a detach before these are read.
+            self.ready = self.next + self.ready().min(most) as u64;
             // Relaxed: for other threads it is a statistic.
-            self.consumer.reserved_until.store(self.next + 1, Relaxed);
-            // The later ones can still be lost. The next look checks for a detach before it is read.
-            self.ready = self.next + 1;
+            self.consumer.reserved_until.store(self.ready, Relaxed);
         }
     }
 }
