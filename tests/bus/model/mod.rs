@@ -109,9 +109,14 @@ impl<E: Event> Model<E> {
 
     fn run(mut self, operations: &[u8]) {
         for operation in operations.chunks_exact(3) {
+            let before = self.position();
             self.apply(operation[0], usize::from(operation[1]), operation[2]);
             self.follow_fatal_failures();
-            self.check_accounts();
+            self.note_full_receivers(before);
+            // Statistics bring backlogs up to date, so reading them every time would hide a post that does not.
+            if operation[0] < 96 {
+                self.check_accounts();
+            }
         }
         self.stop();
         for index in (0..self.receivers.len()).step_by(2) {

@@ -19,8 +19,8 @@ pub struct Subscribed<E> {
     missed: u64,
     /// How many gaps it has had since its last event.
     gaps_in_a_row: u32,
-    /// It has been full at some time.
-    has_been_full: bool,
+    /// The first event that may have been posted while it was full.
+    full_since: Option<u64>,
 }
 
 impl<E> Subscribed<E> {
@@ -63,7 +63,7 @@ impl<E: Event> Model<E> {
                 next: start,
                 missed: 0,
                 gaps_in_a_row: 0,
-                has_been_full: false,
+                full_since: None,
             });
         }
     }
@@ -128,7 +128,8 @@ impl<E: Event> Model<E> {
             Overflow::DropOldest if self.budget.is_none() => {
                 is_too_old(number) || is_skipped(number)
             }
-            _ => model.has_been_full,
+            Overflow::DropOldest => model.full_since.is_some(),
+            _ => model.full_since.is_some_and(|first| number >= first),
         };
         let mut gap = 0;
         match outcome {
@@ -155,7 +156,7 @@ impl<E: Event> Model<E> {
         (model.next, model.missed) = (passed + gap, model.missed + gap);
     }
 
-    pub(super) fn check_receiver(&mut self, index: usize) {
+    pub(super) fn check_receiver(&self, index: usize) {
         let (position, model) = (self.position(), &self.receivers[index]);
         let (stats, record) = (model.receiver.stats(), &model.record);
         assert_eq!(
@@ -176,10 +177,17 @@ impl<E: Event> Model<E> {
             let backlog = model.backlog_start()..position;
             assert!(position - backlog.start <= self.depth() && !self.is_too_heavy(backlog));
         }
-        // A post that is refused in the end may have made room for its event.
-        let weight = (model.next..=position).map(super::weight).sum::<u64>();
-        let is_full = position - model.backlog_start() > self.capacity
-            || self.budget.is_some_and(|budget| weight > budget);
-        self.receivers[index].has_been_full |= is_full;
+    }
+
+    /// Notes which receivers are full, after an operation that began at the position `before`.
+    pub(super) fn note_full_receivers(&mut self, before: u64) {
+        let position = self.position();
+        for model in &mut self.receivers {
+            // A post that is refused in the end may have made room for its event.
+            let weight = (model.next..=position).map(super::weight).sum::<u64>();
+            let is_full = position - model.backlog_start() > self.capacity
+                || self.budget.is_some_and(|budget| weight > budget);
+            model.full_since = model.full_since.or(is_full.then_some(before));
+        }
     }
 }

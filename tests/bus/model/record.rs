@@ -142,13 +142,13 @@ impl<E: Event> Model<E> {
         stats: impl Fn(&T) -> ListenerStats,
     ) -> Option<(T, u64)> {
         assert_eq!(outcome.is_err(), record.is_refused);
-        let (stats, listener) = outcome.map(|listener| (stats(&listener), listener)).ok()?;
+        let listener = outcome.ok()?;
+        if !self.started {
+            return Some((listener, 0));
+        }
+        let stats = stats(&listener);
         let start = self.position() - (stats.delivered + stats.dropped + stats.lag);
-        let earliest = if self.started {
-            self.position().saturating_sub(record.history)
-        } else {
-            0
-        };
+        let earliest = self.position().saturating_sub(record.history);
         match self.budget {
             None => assert_eq!(start, earliest),
             Some(_) => assert!(start >= earliest && !self.is_too_heavy(start..self.position())),
