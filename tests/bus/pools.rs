@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Barrier};
 
 use flintbus::{Listener, Overflow};
@@ -41,8 +42,28 @@ fn all_workers_run_at_once_also_on_a_ring_with_little_room() {
         bus.listener("pool").spawn_pool(4, worker).unwrap();
         // After quick events, the pool takes long runs of them.
         bus.post_batch(std::iter::repeat_n(false, warm_up)).unwrap();
-        bus.post_batch([true; 40]).unwrap();
+        bus.post_batch_timeout([true; 40], WATCHDOG).unwrap();
         bus.flush(WATCHDOG).unwrap();
+    }
+}
+
+#[test]
+fn free_workers_get_events_although_others_are_stuck_in_long_runs() {
+    const WARM_UP: u64 = 3000;
+    for _ in 0..10 {
+        let (bus, latch) = (started(64), Latch::default());
+        let handled = Arc::new(AtomicU64::new(0));
+        let worker = |_| {
+            let (gate, handled) = (latch.clone(), handled.clone());
+            move |event: &u64| match event.checked_sub(WARM_UP) {
+                Some(0 | 16 | 32 | 48) => gate.pass_within(2 * WATCHDOG),
+                _ => _ = handled.fetch_add(1, Relaxed),
+            }
+        };
+        bus.listener("pool").spawn_pool(5, worker).unwrap();
+        bus.post_batch_timeout(0..WARM_UP + 80, WATCHDOG).unwrap();
+        eventually(|| handled.load(Relaxed) == WARM_UP + 76);
+        latch.open();
     }
 }
 

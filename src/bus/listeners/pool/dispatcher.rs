@@ -124,9 +124,17 @@ impl<'a, E> Dispatcher<'a, E> {
         }
     }
 
+    /// A run takes up room until its last event is done. If it were longer than a worker's share of the
+    /// capacity, a few slow events could leave the other workers with nothing to do.
+    fn longest_run(&self) -> usize {
+        let capacity = self.subscription.reader.ring().capacity as usize;
+        (capacity / self.worker_count).clamp(1, LONGEST_RUN)
+    }
+
     fn lend(&mut self, ready: usize) {
         let reader = &self.subscription.reader;
-        let (count, weight) = (ready.min(reader.stride()).min(LONGEST_RUN), reader.weight());
+        let count = ready.min(reader.stride()).min(self.longest_run());
+        let weight = reader.weight();
         let is_assigned = self.filter.is_some() || self.key.is_some();
         let mut assign = |event: &E| match (
             self.filter.as_mut().is_none_or(|wanted| wanted(event)),
