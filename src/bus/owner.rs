@@ -116,7 +116,8 @@ impl<E: Send + Sync + 'static> BusBuilder<E> {
     /// event, by its poster. An event that is heavier than the whole budget passes alone.
     ///
     /// The payloads that the bus holds then weigh at most twice the budget, plus the budget for each
-    /// `DropNewest` listener that is behind.
+    /// `DropNewest` listener that is behind. While a thread is preempted with such a listener's lock, one
+    /// more budget of events can wait for it.
     ///
     /// Posts cost several times what they do without a budget.
     ///

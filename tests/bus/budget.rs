@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use flintbus::{BuildError, Bus, Overflow, PostErrorKind};
+use flintbus::{BuildError, Bus, Overflow, PostErrorKind, RecvError};
 use futures::executor::block_on;
 
 use crate::kinds::{KINDS, Kind};
@@ -50,6 +50,17 @@ fn a_lossless_listener_is_full_when_its_backlog_weighs_the_budget() {
     assert_eq!(received(&mut receiver), events([40, 0, 30, 30]));
     // Events that weigh nothing still fill the capacity and its slack.
     assert_eq!(bus.try_post_batch([0; 200]).unwrap_err().accepted(), 96);
+}
+
+#[test]
+fn a_drop_newest_receiver_keeps_no_payloads_once_it_has_read_its_last_gap() {
+    let (bus, drops) = (by_count(20, 0), Drops::default());
+    let listener = bus.listener("late").overflow(Overflow::DropNewest);
+    let mut receiver = listener.subscribe().unwrap();
+    (0..100).for_each(|_| bus.try_post(drops.payload()).unwrap());
+    (0..20).for_each(|_| drop(receiver.recv().unwrap()));
+    assert_eq!(receiver.recv().err(), Some(RecvError::Gap(80)));
+    assert_eq!(drops.alive(), 0);
 }
 
 #[test]

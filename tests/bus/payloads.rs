@@ -141,6 +141,41 @@ fn promise_8_slow_events_are_dropped_one_by_one_also_if_the_listener_never_rests
 }
 
 #[test]
+fn promise_8_a_receiver_that_has_caught_up_keeps_no_payloads_although_it_is_not_called_again() {
+    for (overflow, limit) in POLICIES.into_iter().flat_map(|it| [(it, 1), (it, 7)]) {
+        let (bus, drops) = (started(16_384), Drops::default());
+        let mut receiver = bus.listener("any").overflow(overflow).subscribe().unwrap();
+        // Together these are too few to count as a flat-out stream, however quick they are.
+        for burst in [10, 1, 100, 1, 1, 1500, 1, 1] {
+            (0..burst).for_each(|_| bus.post(drops.payload()).unwrap());
+            let mut left = burst;
+            while left > 0 {
+                left -= receiver.recv_many(limit).unwrap().len();
+            }
+            assert_eq!(drops.alive(), 0, "{overflow:?}, after {burst}");
+        }
+    }
+}
+
+#[test]
+fn promise_8_a_receiver_drops_the_payloads_of_a_stream_once_events_are_slow() {
+    let (bus, drops) = (started(16_384), Drops::default());
+    let mut receiver = bus.listener("any").subscribe().unwrap();
+    let mut exchange = |count| {
+        let batch = (0..count).map(|_| drops.payload());
+        bus.post_batch(batch).unwrap();
+        (0..count).for_each(|_| drop(receiver.recv().unwrap()));
+    };
+    (0..100).for_each(|_| exchange(1000));
+    // The first of these ends the stream's last period, and the second a slow one.
+    for _ in 0..2 {
+        thread::sleep(Duration::from_millis(1));
+        exchange(1);
+    }
+    assert_eq!(drops.alive(), 0);
+}
+
+#[test]
 fn promise_8_later_payloads_are_gone_after_a_flush_beside_a_listener_that_was_given_up_on() {
     for (kind, overflow) in pairs(KINDS, POLICIES) {
         let (bus, drops, latch) = (started(1024), Drops::default(), Latch::default());

@@ -93,6 +93,7 @@ impl<E> Reader<E> {
         if self.next >= self.checkpoints.due {
             self.checkpoint();
         }
+        self.sweep_if_receiver_has_caught_up();
         self.plan_plain_moves();
     }
 
