@@ -15,7 +15,7 @@ use super::burst::Burst;
 use super::ring::Ring;
 use super::subscription::Subscription;
 use super::sync::{IS_MODEL, now, spin_loop};
-use super::throughput::FLAT_OUT_PERIOD;
+use super::throughput::{FLAT_OUT_PERIOD, Throughput};
 use super::wait::{Step, block_on, with_parker};
 
 /// The length of a nap. The kernel's timer slack adds about 50 µs.
@@ -64,6 +64,7 @@ pub(crate) struct Pace<E> {
     /// An event has come promptly since the last useless pause, as an answer to an answer does.
     is_answering: bool,
     burst: Burst,
+    throughput: Throughput,
 }
 
 impl<E> Pace<E> {
@@ -80,6 +81,7 @@ impl<E> Pace<E> {
             unpaused_events: UNPAUSED_EVENTS.0,
             is_answering: false,
             burst: Burst::new(now, position),
+            throughput: Throughput::new(now, position),
         }
     }
 
@@ -276,11 +278,6 @@ impl<E> Pace<E> {
             true => Backoff::expecting(self.now, AWAKE_GAP.min(self.gap.saturating_mul(2))),
             false => Backoff::none(self.now),
         };
-        // A flat-out poster stops now and then to drop old events. A reader that took that for the end,
-        // and dropped events on its own core, would slow the poster's allocator and cause more such stops.
-        let sweep_at = Some(self.now + FLAT_OUT_PERIOD)
-            .filter(|_| needs_drop::<E>() && subscription.reader.is_flat_out(self.now))
-            .filter(|&at| deadline.is_none_or(|deadline| at < deadline));
         let mut wait_until = |until, sweeps| {
             let step = |waker: Option<&_>| match subscription.poll_work(waker, sweeps) {
                 _ if also() => Step::Done(()),
@@ -288,6 +285,11 @@ impl<E> Pace<E> {
             };
             block_on(&mut backoff, until, step)
         };
+        // A flat-out poster stops now and then to drop old events. A reader that took that for the end,
+        // and dropped events on its own core, would slow the poster's allocator and cause more such stops.
+        let sweep_at = Some(self.now + FLAT_OUT_PERIOD)
+            .filter(|_| needs_drop::<E>() && self.throughput.is_flat_out(self.now, position))
+            .filter(|&at| deadline.is_none_or(|deadline| at < deadline));
         let found = sweep_at
             .and_then(|at| wait_until(Some(at), false))
             .or_else(|| wait_until(deadline, true));

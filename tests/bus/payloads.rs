@@ -167,8 +167,8 @@ fn promise_8_a_receiver_drops_the_payloads_of_a_stream_once_events_are_slow() {
         (0..count).for_each(|_| drop(receiver.recv().unwrap()));
     };
     (0..100).for_each(|_| exchange(1000));
-    // The first of these ends the stream's last period, and the second a slow one.
-    for _ in 0..2 {
+    // In a stream it reads the clock once for 16 events, and it takes a whole slow period to notice.
+    for _ in 0..32 {
         thread::sleep(Duration::from_millis(1));
         exchange(1);
     }

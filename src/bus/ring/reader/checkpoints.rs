@@ -12,7 +12,7 @@ use crate::bus::Overflow;
 use crate::bus::ring::sweep::Extent;
 use crate::bus::ring::{Consumer, Core, Kind};
 use crate::bus::sync::now;
-use crate::bus::throughput::{FLAT_OUT_GAP, Throughput};
+use crate::bus::throughput::FLAT_OUT_GAP;
 
 /// Checkpoints are about this far apart.
 const INTERVAL: Duration = Duration::from_micros(100);
@@ -33,7 +33,6 @@ pub(super) struct Checkpoints {
     pub(super) is_streaming: bool,
     /// The reader has swept the events before this one.
     pub(super) swept: u64,
-    throughput: Throughput,
 }
 
 impl Checkpoints {
@@ -54,7 +53,6 @@ impl Checkpoints {
             judged: (position, time),
             is_streaming: false,
             swept: position,
-            throughput: Throughput::new(time, position),
         }
     }
 
@@ -157,26 +155,6 @@ impl<E> Reader<E> {
     /// Like [`sweep`](Self::sweep), before a rest so short that a stream goes on through it.
     pub(crate) fn sweep_unless_streaming(&mut self) {
         if !self.checkpoints.is_streaming {
-            self.sweep();
-        }
-    }
-
-    /// Whether it has been getting events flat out for long enough that they are no mere burst.
-    #[inline]
-    pub(crate) fn is_flat_out(&mut self, time: Instant) -> bool {
-        self.checkpoints.throughput.is_flat_out(time, self.next)
-    }
-
-    /// A receiver has no thread that would sweep before it rests, and its owner may not call again.
-    /// So it sweeps whenever it has taken all the events that it knows of.
-    #[inline]
-    pub(super) fn sweep_if_receiver_has_caught_up(&mut self) {
-        if needs_drop::<E>()
-            && self.next >= self.scanned
-            && self.consumer.kind == Kind::Receiver
-            && self.checkpoints.swept != self.next
-            && !self.is_flat_out(now())
-        {
             self.sweep();
         }
     }

@@ -2,9 +2,11 @@
 //!
 //! A reader [finds](find) events, hands them out and [advances](advance) past them, or [lends](lending)
 //! them for longer. Now and then it takes a [checkpoint](checkpoints). With nothing to read it
-//! prepares to [`sleep`]. A `DropOldest` reader also has to notice [`lapping`].
+//! prepares to [`sleep`]. A receiver sweeps when it [catches up](catch_up), and a `DropOldest` reader has
+//! to notice [`lapping`].
 
 mod advance;
+mod catch_up;
 mod checkpoints;
 mod find;
 mod lapping;
@@ -25,6 +27,7 @@ use super::vital::Vital;
 use super::{Ring, budget};
 use crate::bus::Overflow;
 use crate::bus::sync::{IS_MODEL, lock};
+use catch_up::CatchUps;
 use checkpoints::Checkpoints;
 
 /// What stands at a reader's position.
@@ -74,6 +77,7 @@ pub(crate) struct Reader<E> {
     /// Where its last gap ended, and how many gaps had no event between them.
     gaps_in_a_row: (u64, u32),
     checkpoints: Checkpoints,
+    catch_ups: CatchUps,
     /// Where each run on loan begins, in order.
     loans: VecDeque<u64>,
 }
@@ -115,6 +119,7 @@ impl<E> Reader<E> {
             resumable: 0,
             gaps_in_a_row: (next, 0),
             checkpoints: Checkpoints::new(&ring, &consumer),
+            catch_ups: CatchUps::new(next),
             loans: VecDeque::new(),
             ring,
             consumer,
