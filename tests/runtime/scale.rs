@@ -126,6 +126,8 @@ fn peak_memory(input: &str, words: &[&str]) -> u64 {
     let mut command = run.command(program(words[0]));
     // Whether huge pages round up what the allocator takes depends on the machine.
     command.env("MIMALLOC_ALLOW_THP", "0");
+    // The allocator returns freed pages after a delay, so how many it holds depends on timing.
+    command.env("MIMALLOC_PURGE_DELAY", "0");
     let mut child = command
         .args(&words[1..])
         .args(["in", "out"])
@@ -163,7 +165,7 @@ fn the_memory_setting_holds_for_a_huge_line_a_hot_key_and_many_threads() {
         let words = [words, &["--conf=spark.executor.memory=32m"]].concat();
         let (idle, peak) = (peak_memory("", &words), peak_memory(input, &words));
         assert!(
-            peak.saturating_sub(idle) <= 48,
+            peak.saturating_sub(idle) <= 32,
             "{words:?}: {peak} MiB, and {idle} on no input"
         );
     }
