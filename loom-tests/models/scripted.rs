@@ -450,11 +450,13 @@ pub fn returning_garbage_to_a_flush() {
 
 /// A post drops an event and frees its block. A flush sees no more than that the block is free.
 pub fn a_freed_block_to_a_flush() {
-    let (bus, mut events) = with_budget(TINY, 1);
+    let (bus, mut events) = with_budget(8, 2);
     let mut receiver = subscribe(&bus, DropOldest);
     events.post(&bus, 1);
     let mut flush = Box::pin(bus.flush_async());
     assert!(cancel(&mut flush).is_none());
+    // A receiver that had caught up would drop the event itself, so this one stays behind.
+    events.post(&bus, 1);
     Seen::receive(&mut receiver, 1);
     let poster = post_aside(&bus, &mut events, 1);
     block_on(flush).unwrap();
